@@ -1,0 +1,1 @@
+//! Graph passes, the loop form of a kernel, and the generic schedules.

@@ -1,0 +1,1 @@
+//! Data types, symbolic dimensions, scalar expressions, primitives and the graph.

@@ -1,0 +1,1 @@
+//! Reads ONNX files and lowers their operators to primitives.

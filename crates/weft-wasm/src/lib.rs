@@ -1,0 +1,1 @@
+//! Prints kernels as WebAssembly, and holds the schedules tuned for CPUs.

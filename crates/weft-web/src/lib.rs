@@ -1,0 +1,1 @@
+//! The JavaScript surface, and the WebGPU and WebAssembly devices.

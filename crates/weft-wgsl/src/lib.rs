@@ -1,0 +1,1 @@
+//! Prints kernels as WGSL, and holds the schedules tuned for GPUs.

@@ -1,0 +1,168 @@
+//! Makes graphs. It checks shapes, folds small tensors, and tracks the values of those computed from sizes.
+
+mod composite;
+mod known;
+mod primitives;
+
+use crate::{
+    Code, DType, Data, Dim, Expr, Graph, Index, MAX_ELEMENTS, MAX_RANK, Node, Op, Program, Requirement, Result, Symbol,
+    Symbols, Tensor, Value, ValueId, ensure,
+};
+use known::Known;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::rc::Rc;
+
+#[derive(Default)]
+pub struct Builder {
+    scope: Scope,
+    /// The graphs that enclose the one being built.
+    outer: Vec<Scope>,
+    known: FxHashMap<ValueId, Known>,
+    faults: Vec<String>,
+    symbol_count: u32,
+    origin: Rc<str>,
+}
+
+#[derive(Default)]
+struct Scope {
+    graph: Graph,
+    required: FxHashSet<Dim>,
+    /// The tensors whose elements have been read back as sizes.
+    read: FxHashMap<ValueId, Vec<Dim>>,
+}
+
+impl Builder {
+    pub fn new() -> Builder {
+        Builder::default()
+    }
+
+    /// Names the model's node that the following primitives, requirements and faults come from.
+    pub fn set_origin(&mut self, origin: &str) {
+        self.origin = origin.into();
+    }
+
+    pub fn symbol(&mut self, signed: bool) -> Symbol {
+        self.symbol_count += 1;
+        Symbol { id: self.symbol_count - 1, signed }
+    }
+
+    /// A new symbolic extent.
+    pub fn dim(&mut self) -> Dim {
+        Index::symbol(self.symbol(false))
+    }
+
+    pub fn input(&mut self, dtype: DType, shape: &[Dim]) -> Result<Value> {
+        self.check_shape(shape)?;
+        let value = Value::new(dtype, shape);
+        self.scope.graph.inputs.push(value.clone());
+        Ok(value)
+    }
+
+    pub fn constant(&mut self, tensor: impl Into<Rc<Tensor>>) -> Result<Value> {
+        let tensor = tensor.into();
+        let shape: Vec<Dim> = tensor.shape.iter().map(|&extent| extent.into()).collect();
+        let (needed, held) = (tensor.dtype.byte_length(tensor.element_count() as u64), tensor.bytes.len() as u64);
+        ensure!(needed == held, InvalidModel, "a tensor of shape {shape:?} needs {needed} bytes, but holds {held}");
+        let value = self.push(tensor.dtype, &shape, Op::Constant(Data::Inline(tensor.clone())))?;
+        self.known.insert(value.id(), Known::Constant(tensor));
+        Ok(value)
+    }
+
+    pub fn parked(&mut self, dtype: DType, shape: &[Dim], handle: u32) -> Result<Value> {
+        self.push(dtype, shape, Op::Constant(Data::Parked(handle)))
+    }
+
+    /// Registers what to say when an index from data is out of range, for [`Expr::checked`].
+    pub fn fault(&mut self, message: &str) -> u32 {
+        self.faults.push(format!("{}: {message}", self.origin));
+        self.faults.len() as u32 - 1
+    }
+
+    /// Demands a closed condition: now if it is constant, else when the model runs. Each `{}` in the message takes
+    /// the next of `sizes`.
+    pub fn require(&mut self, condition: Expr, code: Code, message: &str, sizes: &[&Dim]) -> Result<()> {
+        let condition = Index::from_expr(&condition);
+        if condition == 1 {
+            return Ok(());
+        }
+        let sizes = sizes.iter().map(|&size| size.clone()).collect();
+        let mut requirement = Requirement { condition, code, message: message.into(), sizes, origin: Rc::default() };
+        if let Some(verdict) = requirement.check(&Symbols::default()) {
+            return verdict;
+        }
+        if self.scope.required.insert(requirement.condition.clone()) {
+            requirement.origin = self.origin.clone();
+            self.scope.graph.requirements.push(requirement);
+        }
+        Ok(())
+    }
+
+    /// Demands that two extents agree, and returns the simpler.
+    pub fn same_extent(&mut self, a: &Dim, b: &Dim, what: &str) -> Result<Dim> {
+        if a != b {
+            self.require(a.equal(b), Code::WrongShape, &format!("{what} must agree, but are {{}} and {{}}"), &[a, b])?;
+        }
+        Ok(if b.as_constant().is_some() || (b.as_symbol().is_some() && a.as_atom().is_none()) { b } else { a }.clone())
+    }
+
+    fn check_shape(&mut self, shape: &[Dim]) -> Result<()> {
+        ensure!(shape.len() <= MAX_RANK, LimitExceeded, "a tensor has {} axes; the limit is {MAX_RANK}", shape.len());
+        let mut count: i64 = 1;
+        for extent in shape {
+            ensure!(extent.is_closed(), Internal, "the extent {extent} depends on a position");
+            let message = "an axis would have {} elements. An input is probably too small for this model";
+            self.require(Index::ZERO.less_equal(extent), Code::WrongShape, message, &[extent])?;
+            count = count.saturating_mul(extent.as_constant().unwrap_or(1).max(1));
+        }
+        ensure!(count <= MAX_ELEMENTS, LimitExceeded, "a tensor of shape {shape:?} has over {MAX_ELEMENTS} elements");
+        Ok(())
+    }
+
+    /// Adds a primitive as it is, apart from filling in the elements that are known.
+    pub fn push(&mut self, dtype: DType, shape: &[Dim], op: Op) -> Result<Value> {
+        self.check_shape(shape)?;
+        self.check_shape(&op.inner_extents())?;
+        for expr in op.exprs() {
+            for (value, at) in expr.loads() {
+                let (rank, expected) = (value.rank(), at.len());
+                ensure!(rank == expected, WrongShape, "expected a tensor with {expected} axes, got one with {rank}");
+            }
+        }
+        let op = op.map_exprs(&mut |expr| self.resolve(expr));
+        let value = Value::new(dtype, shape);
+        self.scope.graph.nodes.push(Node::new(value.clone(), op, std::slice::from_ref(&self.origin)));
+        Ok(value)
+    }
+
+    /// Starts a branch or a loop's body. Until [`Builder::end_graph`], inputs and nodes are its own.
+    pub fn begin_graph(&mut self) {
+        self.outer.push(std::mem::take(&mut self.scope));
+    }
+
+    pub fn end_graph(&mut self, outputs: Vec<Value>) -> Graph {
+        let enclosing = self.outer.pop().unwrap_or_default();
+        let mut graph = std::mem::replace(&mut self.scope, enclosing).graph;
+        graph.outputs = outputs;
+        graph.remove_unused();
+        graph
+    }
+
+    pub fn finish(mut self, outputs: Vec<Value>) -> Program {
+        Program { graph: self.end_graph(outputs), faults: self.faults }
+    }
+
+    /// The program's inputs whose elements `value` is computed from.
+    pub fn inputs_behind(&self, value: &Value) -> Vec<Value> {
+        let mut needed: FxHashSet<ValueId> = [value.id()].into_iter().collect();
+        let scopes = || self.outer.iter().chain([&self.scope]);
+        let mut through_sizes = self.elements(value).is_some();
+        for node in scopes().flat_map(|scope| &scope.graph.nodes).rev() {
+            if needed.contains(&node.value.id()) || (through_sizes && matches!(node.op, Op::ReadSize { .. })) {
+                needed.extend(node.op.operands().iter().map(Value::id));
+                through_sizes |= node.op.exprs().iter().any(|expr| expr.uses().symbols);
+            }
+        }
+        let inputs = scopes().take(1).flat_map(|scope| &scope.graph.inputs);
+        inputs.filter(|input| needed.contains(&input.id())).cloned().collect()
+    }
+}

@@ -1,0 +1,131 @@
+//! The primitives that compute, as loops over elements.
+
+use super::Machine;
+use super::element::Element;
+use crate::{Attention, Binary, Combine, Expr, Node, Op, Result, Scalar, Type, Unary, axes, bail};
+use std::cmp::Ordering;
+
+/// Every position in a shape, in row-major order, each after `prefix`.
+fn positions(prefix: &[i64], shape: &[usize]) -> impl Iterator<Item = Vec<i64>> {
+    (0..shape.iter().product()).map(move |mut flat: usize| {
+        let mut at = [prefix, &vec![0; shape.len()]].concat();
+        for (index, extent) in at[prefix.len()..].iter_mut().zip(shape).rev() {
+            (*index, flat) = ((flat % extent) as i64, flat / extent);
+        }
+        at
+    })
+}
+
+/// Ascending, with NaN last.
+fn compare(a: Scalar, b: Scalar) -> Ordering {
+    let by_value = a.binary(Binary::Less, b).as_bool().cmp(&b.binary(Binary::Less, a).as_bool()).reverse();
+    a.as_f64().is_nan().cmp(&b.as_f64().is_nan()).then(by_value)
+}
+
+impl Machine<'_> {
+    fn at(&self, expr: &Expr, at: &[i64], accumulators: &[Scalar]) -> Result<Scalar> {
+        Element::new(self, at, accumulators).expr(expr)
+    }
+
+    fn fold(&self, combine: Combine, term: &Expr, at: &[i64], window: &[usize], known: &[Scalar]) -> Result<Scalar> {
+        // Sums of float32 run in float64, so that the reference is closer to the truth than what it judges.
+        let ty = if term.ty().is_float() { Type::F64 } else { term.ty() };
+        let step = |all: Scalar, at: Vec<i64>| Ok(all.binary(combine.binary(), self.at(term, &at, known)?.cast(ty)));
+        Ok(positions(at, window).try_fold(combine.identity(ty), step)?.cast(term.ty()))
+    }
+
+    pub(super) fn compute(&self, node: &Node, shape: &[usize]) -> Result<Vec<Scalar>> {
+        let inner = self.extents(&node.op.inner_extents())?;
+        let each = |element: &dyn Fn(&[i64]) -> Result<Scalar>| positions(&[], shape).map(|at| element(&at)).collect();
+        let reduce = |combine, term: &Expr, window: &[usize], epilogue: &Expr| {
+            each(&|at| self.at(epilogue, at, &[self.fold(combine, term, at, window, &[])?]))
+        };
+        let (rows, row_length) = shape.split_last().map_or((shape, 1), |(last, rows)| (rows, *last));
+        let mut out: Vec<Scalar> = Vec::new();
+        match &node.op {
+            Op::Map(body) => return each(&|at| self.at(body, at, &[])),
+            Op::Reduce(op) => return reduce(op.combine, &op.term, &inner, &op.epilogue),
+            Op::MatMul(op) => return reduce(Combine::Sum, &(&op.left * &op.right), &inner, &op.epilogue),
+            Op::Attention(op) => return each(&|at| self.attend(op, at, inner[0], inner[1])),
+            Op::Conv(conv) => {
+                let (at, depth, outputs) = (node.axes(), conv.depth(), conv.group_outputs());
+                let (group, output, ty) = (&at[1] / &outputs, &at[1] % &outputs, node.value.dtype().compute());
+                let [input, weight] = conv.factors(&at[0], &group, &output, &at[2..], &axes(at.len(), &depth));
+                return reduce(
+                    Combine::Sum,
+                    &(input.cast(ty) * weight),
+                    &self.extents(&depth)?,
+                    &Expr::variable(0, ty),
+                );
+            }
+            Op::Normalise { row_axes, statistics, result } => {
+                let (rows, row) = shape.split_at(shape.len() - row_axes);
+                for start in positions(&[], rows) {
+                    let mut known = Vec::new();
+                    for statistic in statistics {
+                        known.push(self.fold(statistic.combine, &statistic.term, &start, row, &known)?);
+                    }
+                    for at in positions(&start, row) {
+                        out.push(self.at(result, &at, &known)?);
+                    }
+                }
+            }
+            Op::Scan { axis, combine, term } => {
+                let stride: usize = shape[axis + 1..].iter().product();
+                for at in positions(&[], shape) {
+                    let before = if at[*axis] == 0 { combine.identity(term.ty()) } else { out[out.len() - stride] };
+                    out.push(before.binary(combine.binary(), self.at(term, &at, &[])?));
+                }
+            }
+            Op::Scatter(op) => {
+                out = each(&|at| self.at(&op.base, at, &[]))?;
+                for at in positions(&vec![0; shape.len()], &inner) {
+                    if self.at(&op.active, &at, &[])?.as_bool() {
+                        let slot = &mut out[Element::new(self, &at, &[]).position(&op.target, shape)?];
+                        let update = self.at(&op.update, &at, &[])?;
+                        *slot = op.combine.map_or(update, |combine| slot.binary(combine.binary(), update));
+                    }
+                }
+            }
+            Op::Sort { key, descending, .. } => {
+                for row in positions(&[], rows) {
+                    let row = [row, vec![0]].concat();
+                    let keys = positions(&row, &inner).map(|at| self.at(key, &at, &[])).collect::<Result<Vec<_>>>()?;
+                    let mut order: Vec<usize> = (0..keys.len()).collect();
+                    order.sort_by(
+                        |&a, &b| if *descending { compare(keys[b], keys[a]) } else { compare(keys[a], keys[b]) },
+                    );
+                    out.extend(order.iter().take(row_length).map(|&position| Scalar::int(Type::I32, position as i64)));
+                }
+            }
+            Op::Suppress { eligible, conflicts, .. } => {
+                for at in positions(&[], shape) {
+                    let place = at[rows.len()] as usize;
+                    let mut kept = self.at(eligible, &at, &[])?.as_bool();
+                    for (pair, earlier) in positions(&at, &[place]).zip(&out[out.len() - place..]) {
+                        kept = kept && !(earlier.as_bool() && self.at(conflicts, &pair, &[])?.as_bool());
+                    }
+                    out.push(Scalar::int(Type::I32, kept.into()));
+                }
+            }
+            other => bail!(Internal, "{} computes nothing", other.name()),
+        }
+        Ok(out)
+    }
+
+    fn attend(&self, op: &Attention, at: &[i64], keys: usize, depth: usize) -> Result<Scalar> {
+        let product = &op.query * &op.key;
+        let (mut scores, mut values) = (Vec::new(), Vec::new());
+        for at in positions(at, &[keys]) {
+            scores.push(self.at(&op.score, &at, &[self.fold(Combine::Sum, &product, &at, &[depth], &[])?])?.as_f64());
+            values.push(self.at(&op.value, &at, &[])?.as_f64());
+        }
+        let peak = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        let total: f64 = scores.iter().map(|score| (score - peak).exp()).sum();
+        let weighted = scores.iter().zip(values).map(|(score, value)| {
+            let weight = Scalar::float(Type::F64, (score - peak).exp() / total);
+            if op.zero_for_nan && weight.unary(Unary::IsNan).as_bool() { 0.0 } else { weight.as_f64() * value }
+        });
+        self.at(&op.epilogue, at, &[Scalar::float(op.value.ty(), weighted.sum())])
+    }
+}

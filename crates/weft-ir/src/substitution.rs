@@ -1,0 +1,155 @@
+//! Rebuilds expressions with some leaves replaced, simplifying on the way. Fusion, layout and scheduling are all this.
+
+use crate::{Atom, Expr, ExprKind, Index, Key, Symbols, Uses, Value};
+use rustc_hash::FxHashMap;
+
+type LoadRule<'a> = &'a mut dyn FnMut(&Value, &[Index]) -> Option<Expr>;
+type PartRule<'a> = &'a mut dyn FnMut(&Expr) -> Option<Expr>;
+
+/// All replacements happen at once: what a rule returns is not visited again.
+#[derive(Default)]
+pub struct Substitution<'a> {
+    axes: &'a [Index],
+    variables: &'a [Expr],
+    symbols: Option<&'a Symbols>,
+    loads: Option<LoadRule<'a>>,
+    parts: Option<PartRule<'a>>,
+    done: FxHashMap<Key, Expr>,
+}
+
+impl<'a> Substitution<'a> {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Axis `i` becomes `axes[i]`; later axes stay.
+    pub fn axes(self, axes: &'a [Index]) -> Self {
+        Self { axes, ..self }
+    }
+
+    /// Variable `i` becomes `variables[i]`; later variables stay.
+    pub fn variables(self, variables: &'a [Expr]) -> Self {
+        Self { variables, ..self }
+    }
+
+    /// Bound symbols become constants.
+    pub fn symbols(self, symbols: &'a Symbols) -> Self {
+        Self { symbols: Some(symbols), ..self }
+    }
+
+    /// The rule sees each load with its position already rewritten.
+    pub fn loads(self, rule: LoadRule<'a>) -> Self {
+        Self { loads: Some(rule), ..self }
+    }
+
+    /// The rule sees every subexpression after its operands are rewritten.
+    pub fn parts(self, rule: PartRule<'a>) -> Self {
+        Self { parts: Some(rule), ..self }
+    }
+
+    fn affects(&self, uses: Uses) -> bool {
+        self.parts.is_some()
+            || (uses.axes.trailing_zeros() as usize) < self.axes.len()
+            || (uses.variables && !self.variables.is_empty())
+            || (uses.symbols && self.symbols.is_some())
+            || (uses.loads && self.loads.is_some())
+    }
+
+    pub fn expr(&mut self, expr: &Expr) -> Expr {
+        if !self.affects(expr.uses()) {
+            return expr.clone();
+        }
+        if let Some(done) = self.done.get(&expr.key()) {
+            return done.clone();
+        }
+        let rebuilt = self.rebuild(expr);
+        let result = self.parts.as_mut().and_then(|rule| rule(&rebuilt)).unwrap_or(rebuilt);
+        self.done.insert(expr.key(), result.clone());
+        result
+    }
+
+    fn rebuild(&mut self, expr: &Expr) -> Expr {
+        match expr.kind() {
+            ExprKind::Constant(_) => expr.clone(),
+            ExprKind::Index(index) => Expr::index(&self.index(index), expr.ty()),
+            ExprKind::Load(value, at) => {
+                let at = self.indices(at);
+                self.loads.as_mut().and_then(|rule| rule(value, &at)).unwrap_or_else(|| value.at(&at))
+            }
+            ExprKind::Variable(id) => self.variables.get(*id as usize).unwrap_or(expr).clone(),
+            ExprKind::Unary(op, a) => self.expr(a).unary(*op),
+            ExprKind::Binary(op, a, b) => self.expr(a).binary(*op, &self.expr(b)),
+            ExprKind::Cast(a) => self.expr(a).cast(expr.ty()),
+            ExprKind::Bitcast(a) => self.expr(a).bitcast(expr.ty()),
+            ExprKind::Select(condition, a, b) | ExprKind::When(condition, a, b) => {
+                let condition = self.expr(condition);
+                match condition.as_constant() {
+                    Some(settled) => self.expr(if settled.as_bool() { a } else { b }),
+                    None if matches!(expr.kind(), ExprKind::When(..)) => condition.when(self.expr(a), self.expr(b)),
+                    None => condition.select(self.expr(a), self.expr(b)),
+                }
+            }
+            ExprKind::Checked { index, limit, fault } => self.expr(index).checked(&self.index(limit), *fault).expr(),
+        }
+    }
+
+    pub fn indices(&mut self, indices: &[Index]) -> Vec<Index> {
+        indices.iter().map(|index| self.index(index)).collect()
+    }
+
+    pub fn index(&mut self, index: &Index) -> Index {
+        if !self.affects(index.uses()) {
+            return index.clone();
+        }
+        let mut sum = Index::constant(index.constant_term());
+        for term in index.terms() {
+            if self.affects(term.uses()) {
+                sum = sum
+                    + term.atoms().fold(Index::constant(term.coefficient), |product, atom| product * self.atom(atom));
+            } else {
+                sum = sum + term.to_index();
+            }
+        }
+        sum
+    }
+
+    fn atom(&mut self, atom: &Atom) -> Index {
+        match atom {
+            Atom::Symbol(symbol) => self
+                .symbols
+                .and_then(|symbols| symbols.get(*symbol))
+                .map_or_else(|| Index::symbol(*symbol), Index::constant),
+            Atom::Axis { id, extent } => match self.axes.get(*id as usize) {
+                Some(index) => index.clone(),
+                None => Index::axis(*id as usize, &self.index(extent)),
+            },
+            Atom::Div(a, b) => self.index(a) / self.index(b),
+            Atom::Mod(a, b) => self.index(a) % self.index(b),
+            Atom::Min(a, b) => self.index(a).min(self.index(b)),
+            Atom::Max(a, b) => self.index(a).max(self.index(b)),
+            Atom::Opaque(expr) => Index::from_expr(&self.expr(expr)),
+        }
+    }
+}
+
+impl Expr {
+    /// The expression at a position: axis `i` becomes `at[i]`.
+    pub fn at(&self, at: &[Index]) -> Expr {
+        Substitution::new().axes(at).expr(self)
+    }
+
+    /// The expression at a position, with its accumulators filled in.
+    pub fn with(&self, at: &[Index], accumulators: &[Expr]) -> Expr {
+        Substitution::new().axes(at).variables(accumulators).expr(self)
+    }
+
+    pub fn replace_loads(&self, rule: LoadRule) -> Expr {
+        Substitution::new().loads(rule).expr(self)
+    }
+}
+
+impl Index {
+    pub fn at(&self, at: &[Index]) -> Index {
+        Substitution::new().axes(at).index(self)
+    }
+}

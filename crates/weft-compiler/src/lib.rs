@@ -1,1 +1,16 @@
-//! Graph passes, the loop form of a kernel, and the generic schedules.
+//! From a graph of primitives to kernels.
+//!
+//! [`optimise`] rewrites a graph until each node that computes is one step. A [`Target`] then gives each such node its
+//! [`Kernel`]s, by a tuned schedule of its own or by one of the generic [`schedules`].
+
+pub mod approximate;
+pub mod kernel;
+mod passes;
+pub mod schedules;
+mod signature;
+mod target;
+
+pub use kernel::{Kernel, KernelBuilder};
+pub use passes::optimise;
+pub use signature::{Signature, alias_of};
+pub use target::{Dialect, Target};

@@ -1,0 +1,120 @@
+//! Float32 functions as arithmetic on floats and their bits, for targets that lack them or have poor ones. All of them
+//! vectorise. A target picks among them in its [`crate::Dialect::expand`].
+
+use std::f64::consts::{FRAC_2_PI, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LOG2_E, SQRT_2};
+use weft_ir::{Expr, Type};
+
+/// ln 2 in two parts; a small integer times the first is exact.
+const LN_2_PARTS: [f64; 2] = [0.693_359_375, -2.121_944_400_546_905_8e-4];
+
+/// π/2 in four parts; the first three have at most 9 bits, so multiples up to 2^15 of them are exact.
+const HALF_PI_PARTS: [f64; 4] =
+    [1.570_312_5, 4.835_128_784_179_687_5e-4, 3.129_243_850_708_008e-7, 9.920_935_796_805_404e-10];
+
+/// `coefficients[0] + coefficients[1] * x + …`
+pub fn polynomial(x: &Expr, coefficients: &[f64]) -> Expr {
+    let terms = coefficients.iter().rev().map(|&coefficient| x.like(coefficient));
+    terms.reduce(|sum, coefficient| sum * x + coefficient).unwrap_or_else(|| x.like(0.0))
+}
+
+fn bits(x: &Expr) -> Expr {
+    x.bitcast(Type::I32)
+}
+
+/// `magnitude`, negated where `x` is negative.
+pub fn with_sign_of(magnitude: &Expr, x: &Expr) -> Expr {
+    (bits(magnitude) ^ (bits(x) & i32::MIN)).bitcast(Type::F32)
+}
+
+/// Within 2 units in the last place. Results below 2^-125.5 are 0.
+pub fn exp(x: &Expr) -> Expr {
+    let x = x.clamp(-87.5, 89.0);
+    let whole = (&x * LOG2_E).round();
+    let rest = &whole * -LN_2_PARTS[1] + (&whole * -LN_2_PARTS[0] + &x);
+    // Adding 2^23 leaves an integer in the low bits. Half the scale is built, so that 2^128 is within reach.
+    let half_scale = (bits(&(whole + (8_388_608.0 + 126.0))) << 23).bitcast(Type::F32);
+    let doubled = [2.0, 2.0, 0.999_999_88, 0.333_330_4, 0.083_336_77, 0.016_737_42, 0.002_762_922];
+    polynomial(&rest, &doubled) * half_scale
+}
+
+/// Through `2 atanh((m - 1) / (m + 1))`, with the mantissa `m` between √½ and √2.
+pub fn log(x: &Expr) -> Expr {
+    let is_tiny = x.less(f32::MIN_POSITIVE);
+    let normal = bits(&is_tiny.select(x * 8_388_608.0, x));
+    let exponent = (&normal - ((SQRT_2 / 2.0) as f32).to_bits() as i32) >> 23;
+    let mantissa = (normal - (&exponent << 23)).bitcast(Type::F32);
+    let exponent = exponent.cast(Type::F32) - is_tiny.select(x.like(23.0), 0.0);
+    let ratio = (&mantissa - 1.0) / (mantissa + 1.0);
+    let series = polynomial(&(&ratio * &ratio), &[2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]) * ratio;
+    let finite = &exponent * LN_2_PARTS[0] + (&exponent * LN_2_PARTS[1] + series);
+    let special = x.equal(0.0).select(f32::NEG_INFINITY, x.less(0.0).select(f32::NAN, x));
+    (x.greater(0.0) & x.less_equal(f32::MAX)).select(finite, special)
+}
+
+/// `sin(x + quarters * π/2)`. The error is about 1e-7 up to |x| = 50,000, and grows with |x| beyond.
+fn shifted_sine(x: &Expr, quarters: i32) -> Expr {
+    let whole = (x * FRAC_2_PI).round();
+    let rest = HALF_PI_PARTS.iter().fold(x.clone(), |rest, part| &whole * -part + rest).clamp(-1.0, 1.0);
+    let square = &rest * &rest;
+    let sine = polynomial(&square, &[1.0, -1.0 / 6.0, 1.0 / 120.0, -1.0 / 5040.0, 1.0 / 362_880.0]) * rest;
+    let cosine = polynomial(&square, &[1.0, -0.5, 1.0 / 24.0, -1.0 / 720.0, 1.0 / 40_320.0]);
+    let quadrant = (&whole - (&whole * 0.25).floor() * 4.0).cast(Type::I32) + quarters;
+    (bits(&(&quadrant & 1).equal(0).select(sine, cosine)) ^ (quadrant >> 1 << 31)).bitcast(Type::F32)
+}
+
+pub fn sin(x: &Expr) -> Expr {
+    shifted_sine(x, 0)
+}
+
+pub fn cos(x: &Expr) -> Expr {
+    shifted_sine(x, 1)
+}
+
+/// The series, after moving the argument to within tan(π/8) of 0.
+pub fn atan(x: &Expr) -> Expr {
+    let size = x.abs();
+    let (is_large, is_middling) = (size.greater(SQRT_2 + 1.0), size.greater(SQRT_2 - 1.0));
+    let top = is_large.select(-1.0, is_middling.select(&size - 1.0, &size));
+    let rest = top / is_large.select(&size, is_middling.select(&size + 1.0, 1.0));
+    let series = [1.0, 3.0, 5.0, 7.0, 9.0, 11.0, 13.0, 15.0].map(|n: f64| (2.0 - n % 4.0) / n);
+    let base = is_large.select(FRAC_PI_2, is_middling.select(x.like(FRAC_PI_4), 0.0));
+    with_sign_of(&(polynomial(&(&rest * &rest), &series) * rest + base), x)
+}
+
+/// `exp` is the target's own.
+pub fn tanh(x: &Expr) -> Expr {
+    let size = x.abs();
+    let series = [1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0];
+    let far = x.like(1.0) - x.like(2.0) / ((size.min(10.0) * 2.0).exp() + 1.0);
+    size.less(0.3).select(polynomial(&(x * x), &series) * x, with_sign_of(&far, x))
+}
+
+/// The series near 0, and beyond it Abramowitz and Stegun's 7.1.26, whose error is below 1.5e-7.
+pub fn erf(x: &Expr) -> Expr {
+    let size = x.abs().min(5.0);
+    let square = &size * &size;
+    let series = [1.0, -1.0 / 3.0, 0.1, -1.0 / 42.0].map(|term| term * FRAC_2_SQRT_PI);
+    let t = (&size * 0.327_591_1 + 1.0).reciprocal();
+    let tail = polynomial(&t, &[-0.254_829_592, 0.284_496_736, -1.421_413_741, 1.453_152_027, -1.061_405_429]) * t;
+    with_sign_of(&size.less(0.25).select(polynomial(&square, &series) * &size, tail * (-square).exp() + 1.0), x)
+}
+
+/// C's `pow`, through the target's own `exp` and `log`. A small constant whole power is a product.
+pub fn pow(x: &Expr, y: &Expr) -> Expr {
+    match y.as_constant().map(|y| y.as_f64()) {
+        Some(0.5) => return x.sqrt(),
+        Some(-0.5) => return x.sqrt().reciprocal(),
+        Some(power) if power.fract() == 0.0 && power.abs() <= 16.0 => {
+            let product = (0..power.abs() as u32).fold(x.like(1.0), |product, _| product * x);
+            return if power < 0.0 { product.reciprocal() } else { product };
+        }
+        _ => {}
+    }
+    let size = x.abs();
+    let at_zero = y.less(0.0).select(x.like(f64::INFINITY), 0.0);
+    let general = size.equal(0.0).select(at_zero, size.equal(1.0).select(1.0, (y * size.log()).exp()));
+    let (is_whole, is_even) = (y.floor().equal(y), (y * 0.5).floor().equal(y * 0.5));
+    let for_fraction = (x.less(0.0) & x.greater_equal(f32::MIN)).select(f32::NAN, &general);
+    let signed = is_whole.select(is_even.select(&general, with_sign_of(&general, x)), for_fraction);
+    (y.equal(0.0) | x.equal(1.0)).select(1.0, y.is_nan().select(y, signed))
+}

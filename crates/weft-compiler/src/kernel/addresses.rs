@@ -1,0 +1,179 @@
+//! Index arithmetic, loads and stores.
+
+use super::builder::Source;
+use super::lowering::varies;
+use super::{Access, Instruction, KernelBuilder, Memory, Register, RegisterType, Statement, VECTOR_WIDTH};
+use weft_ir::{Atom, Binary, DType, Dim, Expr, Index, Scalar, Type, Value, codec, flatten};
+
+impl KernelBuilder {
+    /// Stores a scalar, or a vector if the position varies with the component. The tensor's type is not narrow.
+    pub fn store(&mut self, tensor: &Value, at: &[Index], value: &Expr) {
+        let (flat, value) = (flatten(at, tensor.shape()), value.cast(tensor.dtype().compute()));
+        let (Source::Memory(memory) | Source::Raw(memory, _)) = self.source(tensor) else { return };
+        let vector = flat.uses().has_axis(0);
+        if let Some(access) = self.access(memory, &flat, tensor.dtype().bits()) {
+            let register = self.expr_as(&value, vector);
+            self.emit(Statement::Store(access, register));
+        } else {
+            let value = if value.ty().is_64_bit() { value } else { self.bind(&value) };
+            for position in (0..VECTOR_WIDTH).map(|position| [Index::from(position)]) {
+                let at: Vec<Index> = at.iter().map(|index| index.at(&position)).collect();
+                self.store(tensor, &at, &value.at(&position));
+            }
+        }
+        self.forget_loads();
+    }
+
+    pub(super) fn load(&mut self, expr: &Expr, tensor: &Value, at: &[Index]) -> Register {
+        let (flat, dtype) = (flatten(at, tensor.shape()), tensor.dtype());
+        let (memory, bits) = match self.source(tensor) {
+            Source::Vector(register) => {
+                return match flat.as_constant() {
+                    Some(position) => self.pure(expr.ty(), false, Instruction::Extract(register, position as u32)),
+                    None if flat == super::component() => register,
+                    None => self.by_components(expr),
+                };
+            }
+            Source::Memory(memory) if dtype.is_narrow() => {
+                let bits = self.narrow_bits(memory, &flat, dtype.bits());
+                return self.expr_as(&codec::decode(dtype, &bits), varies(expr));
+            }
+            Source::Memory(memory) => (memory, dtype.bits()),
+            Source::Raw(memory, bits) => (memory, bits),
+        };
+        let Some(access) = self.access(memory, &flat, bits) else { return self.by_components(expr) };
+        let ty = RegisterType { scalar: expr.ty(), vector: flat.uses().has_axis(0) };
+        let register = if matches!(memory, Memory::Buffer(number) if !self.kernel.buffers[number as usize].written) {
+            self.shared(ty, Instruction::Load(access), self.blocks.len() - 1)
+        } else {
+            self.pinned(ty, Instruction::Load(access))
+        };
+        if varies(expr) && !ty.vector { self.pure(ty.scalar, true, Instruction::Splat(register)) } else { register }
+    }
+
+    /// The bits of a narrow element, cut out of the smallest unit that the target loads.
+    fn narrow_bits(&mut self, memory: Memory, flat: &Index, bits: u32) -> Expr {
+        let unit = if self.dialect.byte_addresses { bits.max(8) } else { 32 };
+        let units = self.alias(Source::Raw(memory, unit), DType::U32, &[i32::MAX.into()]);
+        if unit == bits {
+            return units.at(std::slice::from_ref(flat));
+        }
+        units.at(&[flat / (unit / bits)]) >> (flat % (unit / bits) * bits) & ((1u32 << bits) - 1)
+    }
+
+    /// `None` where the components must be accessed one by one.
+    fn access(&mut self, memory: Memory, flat: &Index, bits: u32) -> Option<Access> {
+        let mut position = flat.at(&[Index::ZERO]);
+        if flat.uses().has_axis(0) {
+            flat.stride(0).filter(|stride| *stride == 1 && bits <= 32)?;
+            if !self.dialect.byte_addresses {
+                position = position.exact_quotient(&VECTOR_WIDTH.into())?;
+            }
+        }
+        let mut start = None;
+        if self.dialect.byte_addresses {
+            position = position * (bits / 8);
+            start = Some(self.pure(Type::I32, false, Instruction::Base(memory)));
+        }
+        // A base that stood below the memory's start could wrap before the offset is added.
+        let constant = position.constant_term();
+        let is_separable = (0..=self.largest_baked.min(1 << 30)).contains(&constant);
+        let offset = if is_separable && (&position - constant).range().0 >= 0 { constant } else { 0 };
+        Some(Access { memory, base: self.sum(&(position - offset), start), offset: offset as u32, bits })
+    }
+
+    pub(super) fn index(&mut self, index: &Index) -> Register {
+        self.sum(index, None)
+    }
+
+    /// Adds the outermost terms first, so that their sum leaves the inner loops.
+    fn sum(&mut self, index: &Index, start: Option<Register>) -> Register {
+        let mut closed = Index::constant(index.constant_term());
+        let mut products: Vec<(Vec<Index>, Dim)> = Vec::new();
+        for term in index.terms() {
+            let (sizes, open): (Vec<Index>, Vec<Index>) = term.factors().partition(Index::is_closed);
+            let scale = sizes.iter().fold(Index::constant(term.coefficient), |scale, size| scale * size);
+            match products.iter_mut().find(|(factors, _)| *factors == open) {
+                _ if open.is_empty() => closed = closed + scale,
+                Some((_, held)) => *held = &*held + scale,
+                None => products.push((open, scale)),
+            }
+        }
+        let mut terms: Vec<Register> = start.into_iter().collect();
+        for (factors, scale) in &products {
+            let mut parts: Vec<Register> =
+                factors.iter().filter_map(Index::as_atom).map(|atom| self.atom(atom)).collect();
+            if *scale != 1 {
+                parts.push(self.size(scale));
+            }
+            terms.extend(self.combine(Binary::Mul, parts));
+        }
+        let constant = (closed != 0).then(|| self.size(&closed));
+        terms.extend(constant);
+        self.combine(Binary::Add, terms).unwrap_or_else(|| self.size(&Index::ZERO))
+    }
+
+    fn combine(&mut self, op: Binary, mut parts: Vec<Register>) -> Option<Register> {
+        // Constants go last among equals, so that neighbouring addresses share the rest.
+        parts.sort_by_key(|part| self.depths[part.0 as usize]);
+        parts.into_iter().reduce(|a, b| self.integer(op, a, b))
+    }
+
+    fn integer(&mut self, op: Binary, a: Register, b: Register) -> Register {
+        self.pure(Type::I32, false, Instruction::Binary(op, a, b))
+    }
+
+    fn size(&mut self, size: &Dim) -> Register {
+        if let Some(known) = size.as_constant().filter(|known| known.saturating_abs() <= self.largest_baked) {
+            return self.constant(Scalar::int(Type::I32, known));
+        }
+        let parameters = &mut self.kernel.parameters;
+        let number = parameters.iter().position(|held| held == size).unwrap_or_else(|| {
+            parameters.push(size.clone());
+            parameters.len() - 1
+        });
+        self.pure(Type::I32, false, Instruction::Parameter(number as u32))
+    }
+
+    fn atom(&mut self, atom: &Atom) -> Register {
+        match atom {
+            Atom::Symbol(symbol) => self.size(&Index::symbol(*symbol)),
+            Atom::Axis { id, .. } => Register(id.saturating_sub(1)),
+            Atom::Opaque(expr) => self.expr(expr),
+            Atom::Min(a, b) | Atom::Max(a, b) => {
+                let (a, b) = (self.index(a), self.index(b));
+                self.integer(if matches!(atom, Atom::Min(..)) { Binary::Min } else { Binary::Max }, a, b)
+            }
+            Atom::Div(a, b) => self.divide(a, b, false),
+            Atom::Mod(a, b) => self.divide(a, b, true),
+        }
+    }
+
+    fn divide(&mut self, dividend: &Index, divisor: &Index, remainder: bool) -> Register {
+        let a = self.index(dividend);
+        if let Some(power) = divisor.as_constant().filter(|power| power.count_ones() == 1) {
+            let (op, operand) = if remainder { (Binary::And, power - 1) } else { (Binary::Shr, power.ilog2().into()) };
+            let operand = self.constant(Scalar::int(Type::I32, operand));
+            return self.integer(op, a, operand);
+        }
+        let b = self.index(&divisor.max(1));
+        if dividend.is_non_negative() {
+            return self.pure(
+                Type::I32,
+                false,
+                if remainder { Instruction::Remainder(a, b) } else { Instruction::Quotient(a, b) },
+            );
+        }
+        // Below zero, floor(a / b) is !(!a / b).
+        let top_bit = self.constant(Scalar::int(Type::I32, 31));
+        let sign = self.integer(Binary::Shr, a, top_bit);
+        let folded = self.integer(Binary::Xor, a, sign);
+        let quotient = self.pure(Type::I32, false, Instruction::Quotient(folded, b));
+        let quotient = self.integer(Binary::Xor, quotient, sign);
+        if !remainder {
+            return quotient;
+        }
+        let whole = self.integer(Binary::Mul, quotient, b);
+        self.integer(Binary::Sub, a, whole)
+    }
+}

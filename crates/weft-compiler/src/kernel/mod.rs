@@ -1,0 +1,164 @@
+//! The loop form: what a schedule produces and a target prints.
+//!
+//! A kernel's body runs once for each lane of each group. Groups are independent; the lanes of one share arrays and
+//! barriers. Registers hold a scalar or a vector of four, and all but variables are assigned once, before any use and in
+//! an enclosing block.
+
+mod addresses;
+mod builder;
+mod lowering;
+
+pub use builder::{KernelBuilder, Variable, component};
+use weft_ir::{Binary, Dim, Scalar, Type, Unary, Value};
+
+pub const VECTOR_WIDTH: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Register(pub u32);
+
+/// A vector never has a 64-bit type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RegisterType {
+    pub scalar: Type,
+    pub vector: bool,
+}
+
+#[derive(Clone)]
+pub struct Kernel {
+    /// The schedule's name.
+    pub name: &'static str,
+    pub lanes: u32,
+    /// The sizes that the host computes and passes as int32. The first is the number of groups.
+    pub parameters: Vec<Dim>,
+    /// Each is allocated in whole 16-byte units. One that is written shares its memory with no other.
+    pub buffers: Vec<Buffer>,
+    pub arrays: Vec<Array>,
+    pub registers: Vec<RegisterType>,
+    pub body: Vec<Statement>,
+    /// Whether it holds a [`Statement::Fault`], and so needs the fault word.
+    pub may_fault: bool,
+}
+
+impl Kernel {
+    pub fn groups(&self) -> &Dim {
+        &self.parameters[0]
+    }
+
+    pub fn type_of(&self, register: Register) -> RegisterType {
+        self.registers[register.0 as usize]
+    }
+}
+
+#[derive(Clone)]
+pub struct Buffer {
+    pub value: Value,
+    pub written: bool,
+}
+
+/// Memory of the kernel's own, with arbitrary contents at the start.
+#[derive(Clone)]
+pub struct Array {
+    pub ty: Type,
+    /// In scalars.
+    pub length: u32,
+    /// One for the group, rather than one for each lane.
+    pub shared: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Memory {
+    Buffer(u32),
+    Array(u32),
+}
+
+/// A place in memory, at `base + offset`. The register that is loaded or stored gives the type; one buffer may be
+/// accessed as several types.
+///
+/// With byte addresses, `base` is a pointer, made from [`Instruction::Base`], and nothing is known of alignment.
+/// Without, the sum counts whole registers from the start of the memory: scalars for a scalar, vectors for a vector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Access {
+    pub memory: Memory,
+    pub base: Register,
+    pub offset: u32,
+    /// The width in memory of each component: its type's, or with byte addresses 8 or 16, zero-extended into uint32.
+    pub bits: u32,
+}
+
+/// Operands have the result's width, except where it says otherwise.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Instruction {
+    /// May be infinite or NaN.
+    Constant(Scalar),
+    Parameter(u32),
+    Group,
+    Lane,
+    /// Where a memory starts. Only with byte addresses.
+    Base(Memory),
+    Load(Access),
+    /// The present value of a variable.
+    Read(Register),
+    Unary(Unary, Register),
+    /// The count of a vector shift may be a scalar.
+    Binary(Binary, Register, Register),
+    /// Of int32 scalars taken as unsigned. The divisor is not 0.
+    Quotient(Register, Register),
+    Remainder(Register, Register),
+    /// `a * b + c` on floats, rounded once or twice.
+    MultiplyAdd(Register, Register, Register),
+    Cast(Register),
+    Bitcast(Register),
+    /// The condition, which may be a scalar for a vector result, then the two choices.
+    Select(Register, Register, Register),
+    Splat(Register),
+    Pack([Register; VECTOR_WIDTH]),
+    Extract(Register, u32),
+    /// An operation that a target's own schedules and printer agree on. It is never moved or shared.
+    Intrinsic(&'static str, Vec<Register>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Statement {
+    Define(Register, Instruction),
+    /// A variable, and its first value.
+    Declare(Register, Register),
+    Assign(Register, Register),
+    Store(Access, Register),
+    If {
+        condition: Register,
+        then: Vec<Statement>,
+        otherwise: Vec<Statement>,
+    },
+    /// `for (counter = start; counter < end; counter += step)`, in int32.
+    For {
+        counter: Register,
+        start: Register,
+        end: Register,
+        step: i32,
+        body: Vec<Statement>,
+    },
+    /// Repeats until a `Break`.
+    Loop(Vec<Statement>),
+    /// Leaves the innermost `For` or `Loop`.
+    Break,
+    /// Waits for the group's lanes, and shows each the others' stores to shared arrays.
+    Barrier,
+    /// Stores this fault's number plus one in the fault word.
+    Fault(u32),
+}
+
+impl Instruction {
+    pub fn operands(&self) -> Vec<Register> {
+        use Instruction::*;
+        match self {
+            Constant(_) | Parameter(_) | Group | Lane | Base(_) => Vec::new(),
+            Load(Access { base: a, .. }) | Read(a) | Unary(_, a) | Cast(a) | Bitcast(a) | Splat(a) | Extract(a, _) => {
+                vec![*a]
+            }
+            Binary(_, a, b) | Quotient(a, b) | Remainder(a, b) => vec![*a, *b],
+            MultiplyAdd(a, b, c) | Select(a, b, c) => vec![*a, *b, *c],
+            Pack(parts) => parts.to_vec(),
+            Intrinsic(_, operands) => operands.clone(),
+        }
+    }
+}

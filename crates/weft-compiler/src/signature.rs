@@ -1,0 +1,39 @@
+//! What makes two nodes the same computation, and which nodes compute nothing.
+
+use weft_ir::{Key, Node, Op, Substitution, Value, axes, flatten};
+
+/// A node with placeholders for its tensors, so that all the layers of one form share their kernels.
+pub struct Signature {
+    pub key: Key,
+    pub node: Node,
+    /// The tensor that each placeholder stands for: the result, then the operands.
+    pub values: Vec<Value>,
+}
+
+impl Signature {
+    pub fn of(node: &Node) -> Signature {
+        let values = [vec![node.value.clone()], node.op.operands()].concat();
+        let stand_in = |value: &Value| {
+            let number = values.iter().position(|held| held == value).unwrap_or(0);
+            Value::placeholder(number as u32, value.dtype(), value.shape())
+        };
+        let op = node.op.substitute(Substitution::new().loads(&mut |value, at| Some(stand_in(value).at(at))));
+        let node = Node::new(stand_in(&node.value), op, &[]);
+        Signature { key: Key::of(&node), node, values }
+    }
+
+    /// The tensor behind one of a kernel's buffers, or `None` for scratch.
+    pub fn resolve(&self, buffer: &Value) -> Option<&Value> {
+        self.values.get(usize::try_from(buffer.id()).ok()?)
+    }
+}
+
+/// The tensor whose bytes this node's result simply is, as after a reshape. Such a node needs no kernel.
+pub fn alias_of(node: &Node) -> Option<&Value> {
+    let Op::Map(body) = &node.op else { return None };
+    let ((source, at), shape) = (body.as_load()?, node.value.shape());
+    let is_same = source.dtype() == node.value.dtype()
+        && source.element_count() == node.value.element_count()
+        && flatten(at, source.shape()) == flatten(&axes(0, shape), shape);
+    is_same.then_some(source)
+}

@@ -1,1 +1,5 @@
-//! Plans a graph's steps and buffers, and runs the plan on a device.
+//! Runs a model on a [`Device`].
+
+mod device;
+
+pub use device::{BufferId, Bytes, Device, Dispatch, HostBytes, KernelId, ListId, Pause, Pending, Readback};

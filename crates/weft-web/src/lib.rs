@@ -1,1 +1,3 @@
 //! The JavaScript surface, and the WebGPU and WebAssembly devices.
+
+pub mod bytes;

@@ -1,0 +1,72 @@
+//! Weights that lie in files beside the model.
+
+use crate::{Model, WeightSink};
+use weft_ir::{Result, bail, ensure};
+
+pub(crate) struct ExternalFile {
+    pub location: String,
+    /// Each tensor's offset in the file, and its position in [`Model::weights`].
+    pub tensors: Vec<(u64, usize)>,
+}
+
+/// A model must not make its host fetch or read anything outside the model's own folder.
+pub(crate) fn check_location(location: &str) -> Result<()> {
+    // As a URL, "%2e%2e" also climbs, and tabs and line breaks are dropped.
+    let climbs = |part: &str| part.trim().to_ascii_lowercase().replace("%2e", ".") == "..";
+    let is_absolute = location.trim_start().starts_with(['/', '\\']) || location.contains(':');
+    let leaves = is_absolute || location.split(['/', '\\']).any(climbs) || location.contains(char::is_control);
+    ensure!(
+        !leaves && !location.is_empty(),
+        InvalidModel,
+        "the external data path \"{location}\" is not inside the model's folder. Save the model with a relative path"
+    );
+    Ok(())
+}
+
+impl Model {
+    /// The files, relative to the model's folder, that [`Model::push_external`] must be given.
+    pub fn external_locations(&self) -> Vec<&str> {
+        self.external_files.iter().map(|file| file.location.as_str()).collect()
+    }
+
+    /// Takes the piece of an external file that starts at `offset`. The pieces of a file must come in order.
+    pub fn push_external(
+        &mut self,
+        location: &str,
+        offset: u64,
+        bytes: &[u8],
+        sink: &mut dyn WeightSink,
+    ) -> Result<()> {
+        let Some(file) = self.external_files.iter().find(|file| file.location == location) else {
+            bail!(InvalidArgument, "the model has no external data in \"{location}\"");
+        };
+        let end = offset.saturating_add(bytes.len() as u64);
+        for &(start, position) in &file.tensors {
+            let weight = &mut self.weights[position];
+            let (from, to) = (start + weight.received, end.min(start + weight.length));
+            if from < to {
+                ensure!(from >= offset, InvalidArgument, "the pieces of \"{location}\" came out of order");
+                weight.append(&bytes[(from - offset) as usize..(to - offset) as usize], sink)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails unless all external data has been pushed.
+    pub fn check_external(&self) -> Result<()> {
+        for ExternalFile { location, tensors } in &self.external_files {
+            for &(start, position) in tensors {
+                let weight = &self.weights[position];
+                ensure!(
+                    weight.received == weight.length,
+                    MissingExternalData,
+                    "tensor \"{}\" needs bytes {start} to {} of the file \"{location}\", which is missing or too short. \
+                     Put the whole file beside the model, or pass it as external data",
+                    weight.name,
+                    start + weight.length
+                );
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! What can be said of a model without lowering it.
+
+use crate::model::{Function, Graph, NodeProto};
+use crate::{Model, Port, operators};
+use rustc_hash::FxHashMap;
+use weft_ir::{DType, Result, ensure};
+
+const FLOAT64_CODE: i64 = 11;
+
+impl Model {
+    pub fn inputs(&self) -> &[Port] {
+        &self.graph.inputs
+    }
+
+    pub fn outputs(&self) -> &[Port] {
+        &self.graph.outputs
+    }
+
+    /// Each domain with its version. The default domain is "".
+    pub fn opsets(&self) -> &[(String, i64)] {
+        &self.opsets
+    }
+
+    /// Every node, with those of subgraphs and functions.
+    fn all_nodes(&self) -> Vec<&NodeProto> {
+        let mut pending: Vec<&Graph> = self.functions.iter().map(|function| &function.body).collect();
+        pending.push(&self.graph);
+        let mut nodes = Vec::new();
+        while let Some(graph) = pending.pop() {
+            nodes.extend(&graph.nodes);
+            pending.extend(graph.nodes.iter().flat_map(NodeProto::subgraphs));
+        }
+        nodes
+    }
+
+    /// How many nodes there are of each operator, in order of first use.
+    pub fn operator_counts(&self) -> Vec<(&str, usize)> {
+        let (mut counts, mut places) = (Vec::new(), FxHashMap::<&str, usize>::default());
+        for node in self.all_nodes() {
+            let place = *places.entry(&node.operator).or_insert(counts.len());
+            if place == counts.len() {
+                counts.push((node.operator.as_str(), 0));
+            }
+            counts[place].1 += 1;
+        }
+        counts
+    }
+
+    /// The operators that Weft lacks.
+    pub fn unsupported(&self) -> Vec<&str> {
+        let functions: FxHashMap<&str, usize> = self.functions.iter().map(|function| (&*function.name, 0)).collect();
+        let names = self.operator_counts().into_iter().map(|(name, _)| name);
+        names.filter(|name| operators::find(name).is_none() && !functions.contains_key(name)).collect()
+    }
+
+    /// Fails if the model could not run whatever its inputs: for its operators, its opset, or its ports' types.
+    pub fn check_supported(&self) -> Result<()> {
+        let missing = self.unsupported();
+        ensure!(
+            missing.is_empty(),
+            UnsupportedOperator,
+            "the model uses operators that Weft does not have: {}. Export it without them",
+            missing.join(", ")
+        );
+        let imports = self.functions.iter().flat_map(|Function { opsets, .. }| opsets).chain(&self.opsets);
+        for (_, version) in imports.filter(|(domain, _)| domain.is_empty()) {
+            let newest = crate::NEWEST_OPSET;
+            ensure!(
+                *version <= newest,
+                Unsupported,
+                "the model uses opset {version}, and Weft knows those up to {newest}. Export it with an older opset"
+            );
+        }
+        for Port { name, dtype, type_name, .. } in self.inputs().iter().chain(self.outputs()) {
+            ensure!(
+                dtype.is_some() || type_name.is_empty(),
+                Unsupported,
+                "\"{name}\" is of type {type_name}, but a model's inputs and outputs must be tensors of numbers"
+            );
+        }
+        Ok(())
+    }
+
+    /// Whether any tensor may be float64, which WebGPU lacks.
+    pub fn uses_float64(&self) -> bool {
+        let names_type = |name: &str| matches!(name, "to" | "dtype" | "output_datatype" | "output_dtype");
+        let mut attributes = self.all_nodes().into_iter().flat_map(|node| &node.attributes);
+        self.inputs().iter().chain(self.outputs()).any(|port| port.dtype == Some(DType::F64))
+            || self.weights.iter().any(|weight| weight.type_code == FLOAT64_CODE)
+            || attributes.any(|attribute| names_type(&attribute.name) && attribute.ints == [FLOAT64_CODE])
+    }
+}

@@ -1,0 +1,115 @@
+//! Walks a graph's nodes, keeping what each name stands for.
+
+use super::{Item, Node};
+use crate::model::{Function, Graph, NodeProto};
+use crate::{Model, operators};
+use rustc_hash::FxHashMap;
+use std::cell::Cell;
+use weft_ir::{Builder, Result, Value, ensure, error};
+
+/// Functions that call each other, and unrolled loops, could otherwise grow without bound.
+const MOST_NODES: usize = 1_000_000;
+const MOST_DEPTH: usize = 48;
+
+/// What all scopes of one lowering share.
+pub struct Context<'a> {
+    pub model: &'a Model,
+    /// The positions of the model's functions, by name.
+    functions: FxHashMap<&'a str, usize>,
+    /// The value that lowering stopped at because it is not a constant.
+    pub wanted: Cell<Option<Value>>,
+    node_count: Cell<usize>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(model: &'a Model) -> Self {
+        let functions =
+            model.functions.iter().enumerate().rev().map(|(position, function)| (&*function.name, position));
+        Context { model, functions: functions.collect(), wanted: Cell::new(None), node_count: Cell::new(0) }
+    }
+
+    fn function(&self, node: &NodeProto) -> Option<&'a Function> {
+        let candidates = &self.model.functions[*self.functions.get(&*node.operator)?..];
+        candidates.iter().find(|function| function.name == node.operator && function.overload == node.overload)
+    }
+}
+
+pub struct Scope<'a> {
+    pub context: &'a Context<'a>,
+    /// Within a function: the function, and the node that calls it.
+    pub call: Option<(&'a Function, &'a Node<'a>)>,
+    outer: Option<&'a Scope<'a>>,
+    names: FxHashMap<&'a str, Item>,
+    depth: usize,
+}
+
+impl<'a> Scope<'a> {
+    pub fn root(context: &'a Context<'a>) -> Self {
+        Scope { context, call: None, outer: None, names: FxHashMap::default(), depth: 0 }
+    }
+
+    pub fn inner(&'a self) -> Self {
+        Scope { call: self.call, outer: Some(self), depth: self.depth + 1, ..Scope::root(self.context) }
+    }
+
+    fn get(&self, name: &str) -> Result<Item> {
+        match (self.names.get(name), self.outer) {
+            _ if name.is_empty() => Ok(Item::Absent),
+            (Some(item), _) => Ok(item.clone()),
+            (_, Some(outer)) => outer.get(name),
+            _ => Err(error!(InvalidModel, "\"{name}\" is used, but nothing defines it")),
+        }
+    }
+
+    /// Lowers `body` with its inputs bound, and returns its outputs.
+    pub fn lower(mut self, body: &'a Graph, inputs: Vec<(&'a str, Item)>, graph: &mut Builder) -> Result<Vec<Item>> {
+        ensure!(self.depth < MOST_DEPTH, LimitExceeded, "functions and subgraphs nest over {MOST_DEPTH} deep");
+        self.count(1 + body.initialisers.len() + body.nodes.len())?;
+        let weights = &self.context.model.weights;
+        for weight in body.initialisers.iter().filter_map(|&position| weights.get(position)) {
+            graph.set_origin(&weight.name);
+            let value = weight.lower(weights, graph).map_err(|error| error.within(&weight.name))?;
+            self.names.insert(&weight.name, Item::Tensor(value));
+        }
+        self.names.extend(inputs);
+        for node in &body.nodes {
+            let place = format!("{} \"{}\"", node.operator, node.label());
+            let results = self.lower_node(node, &place, graph).map_err(|error| error.within(&place))?;
+            self.names.extend(node.outputs.iter().map(String::as_str).zip(results));
+        }
+        body.outputs.iter().map(|port| self.get(&port.name)).collect()
+    }
+
+    fn count(&self, nodes: usize) -> Result<()> {
+        let total = self.context.node_count.get() + nodes;
+        ensure!(total <= MOST_NODES, LimitExceeded, "the model expands to over {MOST_NODES} nodes");
+        self.context.node_count.set(total);
+        Ok(())
+    }
+
+    fn opset(&self, domain: &str) -> Result<i64> {
+        let imports = self.call.iter().flat_map(|(function, _)| &function.opsets).chain(&self.context.model.opsets);
+        let version = imports.into_iter().find(|(imported, _)| imported == domain).map(|(_, version)| *version);
+        // ONNX Runtime's optimiser does not always import its own domain.
+        let assumed = (!domain.is_empty()).then_some(1);
+        version.or(assumed).ok_or_else(|| error!(InvalidModel, "the model does not say which opset it uses"))
+    }
+
+    fn lower_node(&self, proto: &NodeProto, place: &str, graph: &mut Builder) -> Result<Vec<Item>> {
+        let items = proto.inputs.iter().map(|name| self.get(name)).collect::<Result<_>>()?;
+        let node = Node { proto, scope: self, items, opset: self.opset(&proto.domain)?, place };
+        graph.set_origin(place);
+        let results = if let Some(function) = self.context.function(proto) {
+            let arguments = function.body.inputs.iter().enumerate();
+            let inputs = arguments.map(|(position, port)| (&*port.name, node.item(position).clone())).collect();
+            let scope = Scope { call: Some((function, &node)), depth: self.depth + 1, ..Scope::root(self.context) };
+            scope.lower(&function.body, inputs, graph)?
+        } else {
+            let operator = operators::find(&proto.operator);
+            operator.ok_or_else(|| error!(UnsupportedOperator, "Weft lacks this operator"))?.lower(&node, graph)?
+        };
+        let are_all_made = proto.outputs.iter().skip(results.len()).all(String::is_empty);
+        ensure!(are_all_made, InvalidModel, "it has {} outputs, not {}", results.len(), proto.outputs.len());
+        Ok(results)
+    }
+}

@@ -13,4 +13,4 @@ mod target;
 pub use kernel::{Kernel, KernelBuilder};
 pub use passes::optimise;
 pub use signature::{Signature, alias_of};
-pub use target::{Dialect, Target};
+pub use target::{Dialect, IsConstant, Target};

@@ -1,7 +1,7 @@
 //! What the compiler needs to know of a back end.
 
 use crate::Kernel;
-use weft_ir::{Expr, Node, Result, Symbols};
+use weft_ir::{Expr, Node, Result, Symbols, Value};
 
 /// How a target wants its kernels spelled.
 #[derive(Clone, Copy)]
@@ -25,12 +25,21 @@ impl Dialect {
     }
 }
 
+/// Whether a tensor is fixed when the model loads.
+pub type IsConstant<'a> = &'a dyn Fn(&Value) -> bool;
+
 pub trait Target {
     fn dialect(&self) -> Dialect;
 
+    /// The first pass: may replace a Conv, as by Winograd's transforms, with nodes of which the last defines the same
+    /// value. They go through all the other passes. By default a Conv becomes a channels-last MatMul or Reduce.
+    fn prepare_conv(&self, _node: &Node, _is_constant: IsConstant) -> Option<Vec<Node>> {
+        None
+    }
+
     /// The last pass, after fusion: replaces a node by several, of which the last defines the same value. This is
     /// where an operand is packed, by a Map of its own. A node that depends on constants alone runs once, at load.
-    fn prepare(&self, node: Node) -> Vec<Node> {
+    fn prepare(&self, node: Node, _is_constant: IsConstant) -> Vec<Node> {
         vec![node]
     }
 

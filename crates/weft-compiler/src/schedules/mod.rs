@@ -1,13 +1,49 @@
 //! One schedule for every primitive, right on any target and for any size.
 
+mod attention;
+mod map;
+mod ordered;
+pub mod positions;
+mod reduce;
+pub mod rows;
+mod sort;
+
 use crate::{Dialect, Kernel};
-use weft_ir::{Node, Result, Symbols, bail};
+use weft_ir::{Combine, Dim, Node, Op, Reduce, Result, Symbols, bail, element_count};
 
 /// The variant that [`kernels`] wants for these sizes. It is below 16.
-pub fn variant(_dialect: Dialect, _node: &Node, _symbols: &Symbols) -> u32 {
-    0
+pub fn variant(dialect: Dialect, node: &Node, symbols: &Symbols) -> u32 {
+    if dialect.is_serial() {
+        return 0;
+    }
+    let count = |shape: &[Dim]| element_count(shape).try_evaluate(symbols).unwrap_or(1);
+    let shape = node.value.shape();
+    match &node.op {
+        Op::Reduce(op) => reduce::variant(node, op, count(shape), count(&op.window)),
+        Op::Normalise { row_axes, .. } => rows::variant(count(&shape[shape.len() - row_axes..])),
+        Op::Scan { axis, .. } => rows::variant(count(&shape[*axis..=*axis]) / 16),
+        Op::Sort { length, .. } => sort::variant(count(std::slice::from_ref(length)), count(&shape[shape.len() - 1..])),
+        _ => 0,
+    }
 }
 
-pub fn kernels(_dialect: Dialect, node: &Node, _variant: u32) -> Result<Vec<Kernel>> {
-    bail!(Internal, "{} has no schedule", node.op.name())
+pub fn kernels(dialect: Dialect, node: &Node, variant: u32) -> Result<Vec<Kernel>> {
+    let result = &node.value;
+    Ok(vec![match &node.op {
+        Op::Map(body) => map::map(dialect, result, body),
+        Op::Reduce(op) => reduce::reduce(dialect, result, op, variant),
+        Op::MatMul(op) => {
+            let (window, term, epilogue) = (op.depth.clone(), &op.left * &op.right, op.epilogue.clone());
+            reduce::reduce(dialect, result, &Reduce { combine: Combine::Sum, window, term, epilogue }, 0)
+        }
+        Op::Normalise { row_axes, statistics, result: formula } => {
+            reduce::normalise(dialect, result, *row_axes, statistics, formula, variant)
+        }
+        Op::Attention(op) => attention::attention(dialect, result, op),
+        Op::Scan { axis, combine, term } => ordered::scan(dialect, result, *axis, *combine, term, variant),
+        Op::Scatter(op) => return Ok(vec![map::map(dialect, result, &op.base), ordered::scatter(dialect, result, op)]),
+        Op::Sort { length, key, descending } => sort::sort(dialect, result, length, key, *descending, variant),
+        Op::Suppress { length, eligible, conflicts } => ordered::suppress(dialect, result, length, eligible, conflicts),
+        other => bail!(Internal, "{} has no schedule", other.name()),
+    }])
 }

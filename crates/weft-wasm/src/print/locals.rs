@@ -1,0 +1,108 @@
+//! Gives registers locals, and reuses those that fall dead: a baseline compiler pays for every local at every branch.
+
+use wasm_encoder::ValType;
+use weft_compiler::Kernel;
+use weft_compiler::kernel::{Register, Statement};
+
+pub struct Locals {
+    first: u32,
+    /// Each local's type, and whether it is free.
+    slots: Vec<(ValType, bool)>,
+    registers: Vec<Holding>,
+    /// Registers past their last use. One from outside a loop stays taken until the loop ends.
+    dead: Vec<Register>,
+}
+
+#[derive(Clone, Default)]
+struct Holding {
+    /// One, or one for each component of a vector that is spelled as scalars.
+    locals: Vec<u32>,
+    uses_left: u32,
+    depth: usize,
+}
+
+impl Locals {
+    pub fn new(kernel: &Kernel, arguments: u32) -> Locals {
+        let registers = vec![Holding::default(); kernel.registers.len()];
+        let mut locals = Locals { first: arguments, slots: Vec::new(), registers, dead: Vec::new() };
+        locals.count_uses(&kernel.body);
+        locals
+    }
+
+    fn count_uses(&mut self, statements: &[Statement]) {
+        for statement in statements {
+            for register in operands(statement) {
+                self.registers[register.0 as usize].uses_left += 1;
+            }
+            match statement {
+                Statement::If { then, otherwise, .. } => [then, otherwise].iter().for_each(|arm| self.count_uses(arm)),
+                Statement::For { body, .. } | Statement::Loop(body) => self.count_uses(body),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn uses_left(&self, register: Register) -> u32 {
+        self.registers[register.0 as usize].uses_left
+    }
+
+    pub fn take(&mut self, ty: ValType) -> u32 {
+        let slot = self.slots.iter().position(|slot| *slot == (ty, true)).unwrap_or_else(|| {
+            self.slots.push((ty, true));
+            self.slots.len() - 1
+        });
+        self.slots[slot].1 = false;
+        self.first + slot as u32
+    }
+
+    pub fn free(&mut self, local: u32) {
+        self.slots[(local - self.first) as usize].1 = true;
+    }
+
+    pub fn define(&mut self, register: Register, ty: ValType, count: usize, depth: usize) {
+        let locals = (0..count).map(|_| self.take(ty)).collect();
+        let holding = &mut self.registers[register.0 as usize];
+        (holding.locals, holding.depth) = (locals, depth);
+    }
+
+    /// A scalar serves for every component.
+    pub fn of(&self, register: Register, component: usize) -> u32 {
+        let locals = &self.registers[register.0 as usize].locals;
+        locals.get(component).or(locals.first()).copied().unwrap_or(u32::MAX)
+    }
+
+    /// Frees what a finished statement, in a block at this depth, was the last to need.
+    pub fn retire(&mut self, statement: &Statement, depth: usize) {
+        for register in operands(statement) {
+            let uses_left = &mut self.registers[register.0 as usize].uses_left;
+            *uses_left -= 1;
+            if *uses_left == 0 {
+                self.dead.push(register);
+            }
+        }
+        for register in std::mem::take(&mut self.dead) {
+            let holding = &mut self.registers[register.0 as usize];
+            if holding.depth < depth {
+                self.dead.push(register);
+            } else {
+                std::mem::take(&mut holding.locals).into_iter().for_each(|local| self.free(local));
+            }
+        }
+    }
+
+    pub fn types(&self) -> Vec<ValType> {
+        self.slots.iter().map(|slot| slot.0).collect()
+    }
+}
+
+/// Without those of the blocks inside it.
+fn operands(statement: &Statement) -> Vec<Register> {
+    match statement {
+        Statement::Define(_, instruction) => instruction.operands(),
+        Statement::Declare(_, value) | Statement::If { condition: value, .. } => vec![*value],
+        Statement::Assign(variable, value) => vec![*variable, *value],
+        Statement::Store(access, value) => vec![access.base, *value],
+        Statement::For { counter, start, end, .. } => vec![*counter, *start, *end],
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,33 @@
+#!/usr/bin/env node
+// The `weft` command.
+
+import { WeftError } from "../index.js";
+import { inspect } from "./inspect.js";
+import { run } from "./run.js";
+import { printable, UsageError } from "./terminal.js";
+
+const USAGE = `Usage:
+  weft run MODEL --input NAME=FILE.npy ...   Run a model, write its outputs as .npy files and summarise them
+      -i, --input NAME=FILE.npy   One for each input. NAME= may be left out if there is only one
+      -o, --out FOLDER            Where the outputs go (default: the current folder)
+  weft inspect MODEL                         List inputs, outputs and operators, and what is unsupported
+      --graph, --plan, --code     Also print that stage of compilation
+      --json                      Print JSON
+  Both take --dimension NAME=SIZE, which fixes a symbolic dimension. MODEL is a path or a URL.`;
+
+async function main([command, ...args]: string[]): Promise<void> {
+  if ([command, ...args].some((word) => word === "--help" || word === "-h") || command === "help") console.log(USAGE);
+  else if (command === "run") await run(args);
+  else if (command === "inspect") await inspect(args);
+  else throw new UsageError(command === undefined ? "Give a command." : `Unknown command "${command}".`);
+}
+
+// A reader such as `head` may leave before the output ends.
+process.stdout.on("error", (error: NodeJS.ErrnoException) => process.exit(error.code === "EPIPE" ? 0 : 1));
+
+main(process.argv.slice(2)).catch((error: NodeJS.ErrnoException) => {
+  const isUsage = error instanceof UsageError || error.code?.startsWith("ERR_PARSE_ARGS");
+  const prefix = error instanceof WeftError ? `${error.code}: ` : "";
+  console.error(printable(`weft: ${prefix}${error.message}${isUsage ? `\n\n${USAGE}` : ""}`));
+  process.exitCode = isUsage ? 2 : 1;
+});

@@ -1,0 +1,160 @@
+// One life of a host, seen from the client: calls out, answers in. Handles mean nothing to another connection.
+
+import { abortError, messageOf, WeftError } from "../errors.js";
+import type { Handle, Method, RequestOf, ResultOf, ToClient, ToHost, WireTensor } from "../protocol.js";
+import type { EngineOptions, RuntimeInfo } from "../types.js";
+import { compileModule, locateAssets } from "./assets.js";
+import { connect, type Transport } from "./transport.js";
+
+export interface RuntimeOptions extends EngineOptions {
+  /** False runs the engine in the calling thread. A function starts the worker in your own way. */
+  worker?: boolean | (() => Worker);
+  /** The folder that holds `worker.js` and `weft.wasm`, if they are not beside the script. */
+  assets?: string | URL;
+}
+
+export interface CallOptions {
+  signal?: AbortSignal;
+  priority?: number;
+  transfer?: ArrayBuffer[];
+}
+
+interface Pending {
+  resolve(result: unknown): void;
+  reject(error: WeftError): void;
+}
+
+/** The inputs of runs that a lost device did not finish. */
+export const returnedInputs = new WeakMap<WeftError, WireTensor[]>();
+
+export class Connection {
+  /** Calls need not wait for this: the host queues them. */
+  readonly ready: Promise<RuntimeInfo>;
+  /** Set once the device is lost or the host is gone. New work belongs on a new connection. */
+  stale = false;
+  readonly #pending = new Map<number, Pending>();
+  readonly #onLoss: (error: WeftError) => void;
+  #transport: Transport | undefined;
+  #starting: Pending | undefined;
+  #closedBy: WeftError | undefined;
+  #nextNumber = 1;
+
+  constructor(options: RuntimeOptions, onLoss: (error: WeftError) => void) {
+    this.#onLoss = onLoss;
+    this.ready = new Promise((resolve, reject) => {
+      this.#starting = { resolve, reject };
+    });
+    // Every call reports a failed start, so nobody has to wait on `ready`.
+    this.ready.catch(() => {});
+    this.#start(options).catch((error: unknown) => {
+      if (error instanceof WeftError) this.close(error);
+      else this.#broken(messageOf(error));
+    });
+  }
+
+  newHandle(): Handle {
+    return this.#nextNumber++;
+  }
+
+  call<M extends Method>(method: M, request: RequestOf<M>, options: CallOptions = {}): Promise<ResultOf<M>> {
+    const { signal, priority = 0, transfer } = options;
+    if (this.#closedBy) return Promise.reject(this.#closedBy);
+    if (signal?.aborted) return Promise.reject(abortError(signal));
+    const id = this.#nextNumber++;
+    let abort = () => {};
+    const answer = new Promise<unknown>((resolve, reject) => {
+      this.#post({ kind: "call", id, priority, method, request }, transfer);
+      this.#pending.set(id, { resolve, reject });
+      this.#transport?.keepAlive?.(true);
+      abort = () => {
+        reject(abortError(signal));
+        this.#post({ kind: "cancel", id });
+      };
+    }) as Promise<ResultOf<M>>;
+    if (!signal) return answer;
+    signal.addEventListener("abort", abort);
+    return answer.finally(() => signal.removeEventListener("abort", abort));
+  }
+
+  /** Frees what a handle names. A host that is gone has nothing left to free. */
+  release(handle: Handle): Promise<void> {
+    return this.call("release", { handle }).catch(() => {});
+  }
+
+  /** Ends the host. Pending and later calls fail with `error`. */
+  close(error: WeftError): void {
+    if (this.#closedBy) return;
+    this.#closedBy = error;
+    this.stale = true;
+    this.#transport?.close();
+    this.#transport = undefined;
+    this.#starting?.reject(error);
+    for (const { reject } of this.#pending.values()) reject(error);
+    this.#pending.clear();
+  }
+
+  async #start({ worker, assets: folder, backend, powerPreference, threads, tier, limits }: RuntimeOptions) {
+    const assets = locateAssets(folder);
+    this.#transport = connect(assets.worker, worker, {
+      receive: (message) => this.#receive(message),
+      // A missing module explains more than the missing worker beside it, so it gets to fail first.
+      broken: (reason) => void module.then(() => this.#broken(reason)).catch(() => {}),
+    });
+    const module = compileModule(assets.module);
+    const options = { backend, powerPreference, threads, tier, limits };
+    this.#post({ kind: "start", build: BUILD_ID, module: await module, options });
+  }
+
+  #post(message: ToHost, transfer?: ArrayBuffer[]): void {
+    try {
+      this.#transport?.post(message, transfer);
+    } catch (cause) {
+      throw new WeftError("invalid-argument", `An argument cannot be sent to the worker: ${messageOf(cause)}`, {
+        cause,
+      });
+    }
+  }
+
+  #broken(reason: string): void {
+    const blocked = `Weft's worker did not start (${reason}). Check that worker.js is served as JavaScript and that the Content-Security-Policy's worker-src allows it; or pass the \`assets\` option, or \`worker: false\`.`;
+    const crashed = `Weft's worker stopped (${reason}). The next call starts a new one.`;
+    this.#fail(this.#starting ? new WeftError("worker-blocked", blocked) : new WeftError("worker-crashed", crashed));
+  }
+
+  #fail(error: WeftError): void {
+    const wasInUse = !this.#starting && !this.stale;
+    this.close(error);
+    if (wasInUse) this.#onLoss(error);
+  }
+
+  #receive(message: ToClient): void {
+    if (this.#closedBy) return;
+    if (message.kind === "fatal") {
+      this.#fail(new WeftError(message.failure.code, message.failure.message));
+    } else if (message.kind === "ready") {
+      this.#starting?.resolve(message.info);
+      this.#starting = undefined;
+    } else {
+      this.#settle(message);
+    }
+    if (this.#pending.size > 0) return;
+    this.#transport?.keepAlive?.(false);
+    if (this.stale) this.close(new WeftError("device-lost", "The GPU was lost. Try the call again."));
+  }
+
+  #settle(message: Extract<ToClient, { id: number }>): void {
+    const pending = this.#pending.get(message.id);
+    this.#pending.delete(message.id);
+    if (message.kind === "result") {
+      pending?.resolve(message.result);
+      return;
+    }
+    const error = new WeftError(message.failure.code, message.failure.message);
+    if (message.inputs) returnedInputs.set(error, message.inputs);
+    pending?.reject(error);
+    if (error.code === "device-lost" && !this.stale) {
+      this.stale = true;
+      this.#onLoss(error);
+    }
+  }
+}

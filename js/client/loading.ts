@@ -1,0 +1,188 @@
+// Streams a model's files into the host's loader, as often as the model has to be loaded.
+
+import { ensureArgument, hasCode, messageOf, WeftError } from "../errors.js";
+import type { Bytes, Description, Handle } from "../protocol.js";
+import { verified } from "../sources/checksum.js";
+import { Refusal } from "../sources/download.js";
+import { openSource } from "../sources/open.js";
+import {
+  type DownloadOptions,
+  type ModelSource,
+  type OpenFile,
+  type ReadOptions,
+  resolveSource,
+  type Source,
+  siblingOf,
+} from "../sources/source.js";
+import type { Backend, Inspection } from "../types.js";
+import type { Connection } from "./connection.js";
+
+export type ExternalData = ModelSource | { source: ModelSource; sha256?: string };
+
+export interface LoadOptions extends DownloadOptions, ReadOptions {
+  /** The model file's SHA-256, in hexadecimal. */
+  sha256?: string;
+  /** External data files by the location that the model gives. Any other is looked for beside the model. */
+  externalData?: Readonly<Record<string, ExternalData>>;
+  /** Fixes symbolic dimensions by name. */
+  dimensions?: Record<string, number>;
+}
+
+export interface Compiled extends Description {
+  connection: Connection;
+  handle: Handle;
+  reasons: string[];
+}
+
+/** Chunks sent ahead of the loader: enough to keep it busy, few enough to copy within a frame. */
+const CHUNKS_AHEAD = 8;
+/** A file that changes under a download is read again from its start, this many times. */
+const RESTARTS = 2;
+
+/** One pass over the files. */
+interface Pass extends ReadOptions {
+  connection: Connection;
+  loader: Handle;
+  files: Map<string | undefined, OpenFile>;
+}
+
+async function feed(file: OpenFile, send: (chunk: Bytes, offset: number) => Promise<void>): Promise<void> {
+  const sent: Promise<void>[] = [];
+  let offset = 0;
+  for await (const chunk of file.chunks) {
+    const { length } = chunk;
+    const answer = send(chunk, offset);
+    // A refusal is reported in its turn below; until then it must not count as unhandled.
+    answer.catch(() => {});
+    offset += length;
+    if (sent.push(answer) > CHUNKS_AHEAD) await sent.shift();
+  }
+  for (const answer of sent) await answer;
+}
+
+function externalSource(data: ExternalData): Source {
+  return typeof data === "object" && data && "source" in data
+    ? resolveSource(data.source, data.sha256)
+    : resolveSource(data);
+}
+
+export class ModelFiles {
+  readonly #model: Source;
+  readonly #external: Map<string, Source>;
+  readonly #download: DownloadOptions;
+  readonly #dimensions: Record<string, number> | undefined;
+  /** Each file's version when the model first loaded, by location. A reload must find the same. */
+  readonly #versions = new Map<string | undefined, string | undefined>();
+
+  constructor(
+    source: ModelSource,
+    { sha256, externalData = {}, dimensions, headers, fetch, retries, cache }: LoadOptions,
+  ) {
+    const isCount = (value: number) => Number.isSafeInteger(value) && value >= 0;
+    ensureArgument(isCount(retries ?? 0), `retries must be a whole number, not ${retries}.`);
+    ensureArgument(
+      Object.values(dimensions ?? {}).every(isCount),
+      "Each of dimensions must be a whole number, not negative.",
+    );
+    ensureArgument(
+      !Array.isArray(externalData),
+      'externalData is an object of sources by location: { "model.data": url }.',
+    );
+    this.#model = resolveSource(source, sha256);
+    this.#external = new Map(Object.entries(externalData).map(([location, data]) => [location, externalSource(data)]));
+    this.#download = { headers, fetch, retries, cache };
+    this.#dimensions = dimensions && { ...dimensions };
+  }
+
+  inspect(connection: Connection, options: ReadOptions): Promise<Inspection> {
+    return this.#read(connection, options, async (pass) => {
+      await this.#pushModel(pass, "wasm");
+      return connection.call("inspect", { loader: pass.loader }, { signal: pass.signal });
+    });
+  }
+
+  async compile(connection: Connection, options: ReadOptions, cpuReason?: string): Promise<Compiled> {
+    const outcome = await this.#read(connection, options, async (pass) => {
+      const { locations, needsCpu } = await this.#pushModel(pass, cpuReason === undefined ? undefined : "wasm");
+      if (needsCpu !== undefined && cpuReason === undefined) return needsCpu;
+      for (const location of locations) await this.#pushExternal(pass, location);
+
+      const handle = connection.newHandle();
+      const request = { loader: pass.loader, model: handle };
+      const description = await connection.call("compile", request, { signal: pass.signal }).catch((error: unknown) => {
+        void connection.release(handle);
+        throw error;
+      });
+      return { ...description, connection, handle, reasons: cpuReason === undefined ? [] : [cpuReason] };
+    });
+    return typeof outcome === "string" ? this.compile(connection, options, outcome) : outcome;
+  }
+
+  /** Lends `use` a loader's handle, and tidies up after it. */
+  async #read<T>(
+    connection: Connection,
+    { signal, onProgress }: ReadOptions,
+    use: (pass: Pass) => Promise<T>,
+  ): Promise<T> {
+    for (let restarts = 0; ; restarts++) {
+      const pass: Pass = { connection, signal, onProgress, loader: connection.newHandle(), files: new Map() };
+      let accepted = false;
+      try {
+        const result = await use(pass);
+        accepted = true;
+        for (const [location, file] of pass.files) this.#versions.set(location, file.version);
+        return result;
+      } catch (error) {
+        if (!hasCode(error, "model-changed") || restarts === RESTARTS) throw error;
+      } finally {
+        void connection.release(pass.loader);
+        await Promise.all([...pass.files.values()].map((file) => file.close(accepted)));
+      }
+    }
+  }
+
+  async #open(pass: Pass, source: Source, location?: string): Promise<OpenFile> {
+    const file = verified(
+      await openSource(source, { ...this.#download, signal: pass.signal, onProgress: pass.onProgress }),
+      source,
+    );
+    pass.files.set(location, file);
+    if (this.#versions.has(location) && !source.sha256 && this.#versions.get(location) !== file.version) {
+      throw new WeftError("model-changed", `${source.name} has changed since the model was loaded. Load it anew.`);
+    }
+    return file;
+  }
+
+  async #pushModel(pass: Pass, backend: Backend | undefined) {
+    const { connection, loader, signal } = pass;
+    const file = await this.#open(pass, this.#model);
+    const options = { backend, dimensions: this.#dimensions, size: file.size };
+    // The download runs on while the engine starts; the first answer awaited is still this one.
+    const opened = connection.call("open", { loader, options }, { signal });
+    opened.catch(() => {});
+    await feed(file, (chunk) => {
+      const pushed = connection.call("push", { loader, chunk }, { signal, transfer: [chunk.buffer] });
+      return Promise.all([opened, pushed]).then(() => {});
+    });
+    await opened;
+    return connection.call("finish", { loader }, { signal });
+  }
+
+  async #pushExternal(pass: Pass, location: string): Promise<void> {
+    const { connection, loader, signal } = pass;
+    const remedy = `Pass it in the externalData option, under ${JSON.stringify(location)}.`;
+    const missing = (why: string, cause?: unknown) =>
+      new WeftError("missing-external-data", `The model keeps weights in another file. ${why} ${remedy}`, { cause });
+
+    const source = this.#external.get(location) ?? siblingOf(this.#model, location);
+    if (!source) throw missing("It was given as data, so there is no folder to look in.");
+    try {
+      await feed(await this.#open(pass, source, location), (chunk, offset) =>
+        connection.call("pushExternal", { loader, location, offset, chunk }, { signal, transfer: [chunk.buffer] }),
+      );
+    } catch (error) {
+      const isAbsent = error instanceof Refusal || hasCode(error, "file-unreadable", "html-page");
+      throw isAbsent ? missing(messageOf(error), error) : error;
+    }
+  }
+}

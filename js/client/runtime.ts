@@ -1,0 +1,121 @@
+// A runtime: one worker with its devices, replaced by a new one when the worker or the GPU is lost.
+
+import { ensureArgument, WeftError } from "../errors.js";
+import type { ModelSource } from "../sources/source.js";
+import type { Inspection, RuntimeInfo, Statistics } from "../types.js";
+import { Connection, type RuntimeOptions } from "./connection.js";
+import { type LoadOptions, ModelFiles } from "./loading.js";
+import { Model } from "./model.js";
+
+const CHOICES = {
+  backend: ["auto", "webgpu", "wasm"],
+  powerPreference: ["high-performance", "low-power"],
+  tier: ["scalar", "simd", "relaxed-simd"],
+};
+
+function checkOptions(options: RuntimeOptions): void {
+  for (const [name, choices] of Object.entries(CHOICES)) {
+    const value = options[name as keyof typeof CHOICES];
+    ensureArgument(
+      value === undefined || choices.includes(value),
+      `Unknown ${name} "${value}". Use ${choices.join(", ")}.`,
+    );
+  }
+  const { threads = 1, worker = true } = options;
+  ensureArgument(
+    Number.isInteger(threads) && threads >= 1,
+    `threads must be a whole number from 1 up, not ${threads}.`,
+  );
+  ensureArgument(
+    ["boolean", "function"].includes(typeof worker),
+    "worker must be a boolean or a function that starts one.",
+  );
+}
+
+/** Sent as "devicelost" or "crash". Models load again from their sources at their next call. */
+export class RuntimeEvent extends Event {
+  readonly error: WeftError;
+
+  constructor(error: WeftError) {
+    super(error.code === "device-lost" ? "devicelost" : "crash");
+    this.error = error;
+  }
+}
+
+export class Runtime extends EventTarget {
+  readonly #options: RuntimeOptions;
+  /** The newest is in use; older ones may still be answering calls made before their device was lost. */
+  #connections: Connection[] = [];
+  #info: RuntimeInfo | undefined;
+  #disposed: WeftError | undefined;
+
+  /** @internal */
+  constructor(options: RuntimeOptions) {
+    super();
+    checkOptions(options);
+    this.#options = { ...options };
+  }
+
+  /** The back end, adapter, tier and threads in use, and why nothing faster is. */
+  get info(): RuntimeInfo {
+    // A runtime reaches its user only once it has started.
+    return this.#info as RuntimeInfo;
+  }
+
+  async load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
+    const files = new ModelFiles(source, options);
+    return new Model(this, files, await files.compile(this.connection(), options));
+  }
+
+  /** Lists a file's inputs, outputs and operators, also where it cannot run. */
+  async inspect(source: ModelSource, options: LoadOptions = {}): Promise<Inspection> {
+    return new ModelFiles(source, options).inspect(this.connection(), options);
+  }
+
+  async statistics(): Promise<Statistics> {
+    return this.connection().call("statistics", null);
+  }
+
+  /** Ends the worker and frees every model. Pending calls reject. */
+  async dispose(): Promise<void> {
+    this.#disposed ??= new WeftError(
+      "disposed",
+      "The runtime has been disposed. Create another, and load the model there.",
+    );
+    for (const connection of this.#connections.splice(0)) connection.close(this.#disposed);
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.dispose();
+  }
+
+  /** A live connection, started if there is none. @internal */
+  connection(): Connection {
+    if (this.#disposed) throw this.#disposed;
+    const [current] = this.#connections;
+    if (current && !current.stale) return current;
+    const connection = new Connection(this.#options, (error) => this.dispatchEvent(new RuntimeEvent(error)));
+    this.#connections = current ? [connection, current] : [connection];
+    connection.ready.then((info) => (this.#info = info)).catch(() => {});
+    return connection;
+  }
+}
+
+export async function createRuntime(options: RuntimeOptions = {}): Promise<Runtime> {
+  const runtime = new Runtime(options);
+  await runtime.connection().ready;
+  return runtime;
+}
+
+const sharedRuntimes = new Map<string, Runtime>();
+
+/** Loads a model on a default runtime, which starts while the model downloads. Equal runtime options share one. */
+export async function load(source: ModelSource, options: LoadOptions & RuntimeOptions = {}): Promise<Model> {
+  const { backend = "auto", powerPreference, threads, tier, limits, worker, assets, ...loadOptions } = options;
+  ensureArgument(typeof worker !== "function", "To start the worker yourself, use createRuntime({ worker }).");
+  const runtimeOptions = { backend, powerPreference, threads, tier, limits, worker, assets };
+  const key = JSON.stringify(runtimeOptions);
+  const runtime = sharedRuntimes.get(key) ?? new Runtime(runtimeOptions);
+  sharedRuntimes.set(key, runtime);
+  return runtime.load(source, loadOptions);
+}

@@ -1,0 +1,132 @@
+// The engine's side of the protocol: a queue that hands the engine one call at a time. It does not know its transport.
+
+import * as bindings from "weft-bindings";
+import { abortError, type ErrorCode, messageOf, WeftError } from "../errors.js";
+import { nextTask } from "../platform.js";
+import {
+  buffersOf,
+  type Call,
+  type Failure,
+  type Post,
+  type ToClient,
+  type ToHost,
+  type WireTensor,
+} from "../protocol.js";
+import { Objects } from "./objects.js";
+
+/** The longest that a backlog of short calls keeps the host from hearing an abort or a more urgent call. */
+const SLICE_MILLISECONDS = 10;
+
+/** Hosts in one thread share the bindings, and so one instance of the module. */
+let instance: Promise<unknown> | undefined;
+
+function toFailure(error: unknown): Failure {
+  const code = (error as { code?: unknown } | null)?.code;
+  if (typeof code === "string") return { code: code as ErrorCode, message: messageOf(error) };
+  return { code: "internal", message: `A fault in Weft; please report it: ${messageOf(error)}` };
+}
+
+export class Host {
+  readonly #post: Post<ToClient>;
+  readonly #queue: Call[] = [];
+  #objects: Objects | undefined;
+  #running: { id: number; cancelled: boolean } | undefined;
+  #draining = false;
+  #closed = false;
+
+  constructor(post: Post<ToClient>) {
+    this.#post = post;
+  }
+
+  receive(message: ToHost): void {
+    if (message.kind === "start") void this.#start(message);
+    else if (message.kind === "cancel") this.#cancel(message.id);
+    else this.#enqueue(message);
+  }
+
+  /** Reports a fault after which the engine's state cannot be trusted. */
+  crash(reason: unknown): void {
+    this.#objects = undefined;
+    const message = `The engine crashed (${messageOf(reason)}). The next call starts a new one; please report the model.`;
+    this.#post({ kind: "fatal", failure: { code: "worker-crashed", message } });
+  }
+
+  /** Frees everything, once the running call has stopped. */
+  close(): void {
+    this.#closed = true;
+    this.#queue.length = 0;
+    if (this.#running) this.#running.cancelled = true;
+    void this.#drain();
+  }
+
+  async #start({ build, module, options }: Extract<ToHost, { kind: "start" }>): Promise<void> {
+    try {
+      if (build !== BUILD_ID) {
+        const message = `worker.js is from build ${BUILD_ID} of Weft, but the script is from ${build}. Deploy them together and clear stale caches.`;
+        throw new WeftError("build-mismatch", message);
+      }
+      instance ??= bindings.default({ module_or_path: module });
+      await instance;
+      const engine = await bindings.Engine.create(options);
+      this.#objects = new Objects(engine, () => this.#pause());
+      this.#post({ kind: "ready", info: engine.info() });
+      void this.#drain();
+    } catch (error) {
+      this.#post({ kind: "fatal", failure: toFailure(error) });
+    }
+  }
+
+  #enqueue(call: Call): void {
+    const ahead = this.#queue.findLastIndex(({ priority }) => priority >= call.priority);
+    this.#queue.splice(ahead + 1, 0, call);
+    void this.#drain();
+  }
+
+  #cancel(id: number): void {
+    if (this.#running?.id === id) this.#running.cancelled = true;
+    const place = this.#queue.findIndex((call) => call.id === id);
+    if (place < 0) return;
+    this.#queue.splice(place, 1);
+    this.#post({ kind: "failure", id, failure: toFailure(abortError()) });
+  }
+
+  async #pause(): Promise<boolean> {
+    await nextTask();
+    return !this.#running?.cancelled;
+  }
+
+  async #drain(): Promise<void> {
+    if (this.#draining) return;
+    this.#draining = true;
+    let sliceStart = performance.now();
+    while (this.#objects) {
+      const call = this.#queue.shift();
+      if (!call) break;
+      await this.#answer(this.#objects, call);
+      if (performance.now() - sliceStart > SLICE_MILLISECONDS) {
+        await nextTask();
+        sliceStart = performance.now();
+      }
+    }
+    this.#draining = false;
+    if (this.#closed) {
+      this.#objects?.free();
+      this.#objects = undefined;
+    }
+  }
+
+  async #answer(objects: Objects, { id, method, request }: Call): Promise<void> {
+    this.#running = { id, cancelled: false };
+    try {
+      const result = await objects[method](request as never);
+      this.#post({ kind: "result", id, result }, method === "run" ? buffersOf(result as WireTensor[]) : []);
+    } catch (error) {
+      if (error instanceof WebAssembly.RuntimeError) return this.crash(error);
+      const failure = toFailure(error);
+      const inputs = failure.code === "device-lost" && request && "inputs" in request ? request.inputs : undefined;
+      this.#post({ kind: "failure", id, failure, inputs }, buffersOf(inputs ?? []));
+    } finally {
+      this.#running = undefined;
+    }
+  }
+}

@@ -1,0 +1,147 @@
+// onnxruntime-web's InferenceSession and env. Options that only tune onnxruntime-web are accepted and have no effect.
+
+import { type Backend, load, type Model, type ModelSource, type Port, WeftError } from "../index.js";
+import { fromWeft, type Tensor, type TensorLike, toWeft } from "./tensor.js";
+
+type Settings<Known> = Known & Record<string, unknown>;
+
+export const env = {
+  logLevel: "warning" as "verbose" | "info" | "warning" | "error" | "fatal",
+  debug: false,
+  /** No `web` entry: transformers.js would download onnxruntime-web's own files if it found one. */
+  versions: {} as Record<string, string | undefined>,
+  wasm: {} as Settings<{ numThreads?: number }>,
+  webgpu: {} as Settings<{ powerPreference?: "high-performance" | "low-power" }>,
+  webgl: {} as Settings<unknown>,
+  /** Weft's own settings; see `createRuntime`. */
+  weft: {} as { assets?: string | URL; worker?: boolean },
+};
+
+export type SessionOptions = Settings<{
+  executionProviders?: readonly (string | Settings<{ name: string }>)[];
+  externalData?: readonly (string | { path: string; data: ModelSource })[];
+  freeDimensionOverrides?: Record<string, number>;
+  logSeverityLevel?: number;
+}>;
+
+export type RunOptions = Settings<{ terminate?: boolean }>;
+
+export interface ValueMetadata {
+  name: string;
+  isTensor: true;
+  type: string;
+  shape: (number | string)[];
+}
+
+type Fetches = readonly string[] | Readonly<Record<string, TensorLike | null>>;
+
+/** The CPU stands in for a missing GPU only where the caller listed it too. */
+function chooseBackend(providers: SessionOptions["executionProviders"] = []): Backend | "auto" {
+  const names = providers.map((provider) => (typeof provider === "string" ? provider : provider.name));
+  const known = names
+    .map((name) => (name === "cpu" ? "wasm" : name))
+    .filter((name) => name === "wasm" || name === "webgpu");
+  if (names.length === 0 || (known[0] === "webgpu" && known.includes("wasm"))) return "auto";
+  if (known[0]) return known[0];
+  throw new WeftError(
+    "invalid-argument",
+    `Weft has no execution provider ${names.join(" or ")}. Use "webgpu" or "wasm".`,
+  );
+}
+
+const metadata = ({ name, dtype, shape }: Port): ValueMetadata => ({
+  name,
+  isTensor: true,
+  type: dtype,
+  shape: (shape ?? []).map((size) => size ?? ""),
+});
+
+export class InferenceSession {
+  readonly inputNames: readonly string[];
+  readonly outputNames: readonly string[];
+  readonly inputMetadata: readonly ValueMetadata[];
+  readonly outputMetadata: readonly ValueMetadata[];
+  /** The Weft model behind this session. */
+  readonly model: Model;
+
+  private constructor(model: Model) {
+    this.model = model;
+    this.inputMetadata = model.inputs.filter(({ optional }) => !optional).map(metadata);
+    this.outputMetadata = model.outputs.map(metadata);
+    this.inputNames = this.inputMetadata.map(({ name }) => name);
+    this.outputNames = this.outputMetadata.map(({ name }) => name);
+  }
+
+  static create(source: ModelSource, options?: SessionOptions): Promise<InferenceSession>;
+  static create(
+    buffer: ArrayBufferLike,
+    offset: number,
+    length?: number,
+    options?: SessionOptions,
+  ): Promise<InferenceSession>;
+  static async create(
+    source: ModelSource,
+    second?: SessionOptions | number,
+    third?: number | SessionOptions,
+    fourth?: SessionOptions,
+  ) {
+    const length = typeof third === "number" ? third : undefined;
+    const file = typeof second === "number" ? new Uint8Array(source as ArrayBuffer, second, length) : source;
+    const options = [second, third, fourth].find((argument) => typeof argument === "object") ?? {};
+    const external = (options.externalData ?? []).map((entry) =>
+      typeof entry === "string" ? { path: entry, data: entry } : entry,
+    );
+
+    const model = await load(file, {
+      ...env.weft,
+      backend: chooseBackend(options.executionProviders),
+      threads: env.wasm.numThreads || undefined,
+      powerPreference: env.webgpu.powerPreference,
+      dimensions: options.freeDimensionOverrides,
+      externalData: Object.fromEntries(external.map(({ path, data }) => [path.replace(/^\.\//, ""), data])),
+    });
+    const isQuiet = (options.logSeverityLevel ?? 2) > 2 || env.logLevel === "error" || env.logLevel === "fatal";
+    if (!isQuiet) for (const reason of model.reasons) console.warn(`Weft runs this model on the CPU: ${reason}`);
+    return new InferenceSession(model);
+  }
+
+  run(feeds: Readonly<Record<string, TensorLike>>, options?: RunOptions): Promise<Record<string, Tensor>>;
+  run(
+    feeds: Readonly<Record<string, TensorLike>>,
+    fetches: Fetches,
+    options?: RunOptions,
+  ): Promise<Record<string, Tensor>>;
+  async run(feeds: Readonly<Record<string, TensorLike>>, second: Fetches | RunOptions = {}, third?: RunOptions) {
+    // As in onnxruntime-web, an object is the fetches if it names an output, and otherwise the options.
+    const targets = Array.isArray(second)
+      ? []
+      : Object.entries(second).filter(([name]) => this.outputNames.includes(name));
+    const outputs = Array.isArray(second) ? second : targets.length > 0 ? targets.map(([name]) => name) : undefined;
+    const signal = (outputs ? third : (second as RunOptions))?.terminate ? AbortSignal.abort() : undefined;
+
+    const inputs = Object.fromEntries(Object.entries(feeds ?? {}).map(([name, feed]) => [name, toWeft(feed)]));
+    const results = await this.model.run(inputs, { outputs, signal, rawHalves: true });
+    const given = new Map(targets as [string, Tensor | null][]);
+    return Object.fromEntries(
+      Object.entries(results).map(([name, result]) => [name, deliver(name, fromWeft(result), given.get(name))]),
+    );
+  }
+
+  release(): Promise<void> {
+    return this.model.dispose();
+  }
+}
+
+/** Fills the tensor that the caller set aside for an output, if any. */
+function deliver(name: string, result: Tensor, target: Tensor | null | undefined): Tensor {
+  if (!target) return result;
+  if (target.type !== result.type || String(target.dims) !== String(result.dims)) {
+    const code = target.type === result.type ? "wrong-shape" : "wrong-type";
+    throw new WeftError(
+      code,
+      `output "${name}" is ${result.type} [${result.dims}]. Give a tensor like that for it, or null.`,
+    );
+  }
+  target.data.set(result.data as never);
+  return target;
+}

@@ -1,0 +1,87 @@
+// The messages between a client and the host that owns the engine.
+//
+// A call names a method and is answered once. Whatever lives in the host (a loader, a model) is known by a handle that
+// the client picks, so calls can be sent without waiting for earlier answers, and an aborted call leaks nothing.
+// A new feature is a new entry in `Methods`; a new role for the worker is a new first message beside "start".
+
+import type { ErrorCode } from "./errors.js";
+import type { Backend, EngineOptions, Inspection, Port, RuntimeInfo, Stage, Statistics } from "./types.js";
+
+export type Handle = number;
+export type Bytes = Uint8Array<ArrayBuffer>;
+
+export interface WireTensor {
+  name: string;
+  dtype: string;
+  shape: number[];
+  bytes: Bytes;
+  layout?: "nchw" | "nhwc";
+  /** The bytes are float32 values that stand for a 16-bit float type. */
+  widened?: boolean;
+}
+
+export interface LoaderOptions {
+  dimensions?: Record<string, number>;
+  backend?: Backend;
+  size?: number;
+}
+
+export interface Description {
+  inputs: Port[];
+  outputs: Port[];
+  backend: Backend;
+}
+
+export interface Methods {
+  statistics(request: null): Statistics;
+  open(request: { loader: Handle; options: LoaderOptions }): void;
+  push(request: { loader: Handle; chunk: Bytes }): void;
+  finish(request: { loader: Handle }): { locations: string[]; needsCpu: string | undefined };
+  pushExternal(request: { loader: Handle; location: string; offset: number; chunk: Bytes }): void;
+  inspect(request: { loader: Handle }): Inspection;
+  compile(request: { loader: Handle; model: Handle }): Description;
+  run(request: {
+    model: Handle;
+    inputs: WireTensor[];
+    outputs: string[] | undefined;
+    rawHalves: boolean;
+  }): WireTensor[];
+  explain(request: { model: Handle; stage: Stage }): string;
+  release(request: { handle: Handle }): void;
+}
+
+export type Method = keyof Methods;
+export type RequestOf<M extends Method> = Parameters<Methods[M]>[0];
+export type ResultOf<M extends Method> = ReturnType<Methods[M]>;
+
+export interface Call<M extends Method = Method> {
+  kind: "call";
+  id: number;
+  priority: number;
+  method: M;
+  request: RequestOf<M>;
+}
+
+export type ToHost =
+  | { kind: "start"; build: string; module: WebAssembly.Module; options: EngineOptions }
+  | Call
+  | { kind: "cancel"; id: number };
+
+export interface Failure {
+  code: ErrorCode;
+  message: string;
+}
+
+export type ToClient =
+  | { kind: "ready"; info: RuntimeInfo }
+  | { kind: "result"; id: number; result: unknown }
+  /** After device loss a run's inputs come back, so that it can be tried on a new device. */
+  | { kind: "failure"; id: number; failure: Failure; inputs?: WireTensor[] }
+  /** The host can answer nothing more. */
+  | { kind: "fatal"; failure: Failure };
+
+export type Post<Message> = (message: Message, transfer?: ArrayBuffer[]) => void;
+
+export function buffersOf(tensors: WireTensor[]): ArrayBuffer[] {
+  return [...new Set(tensors.map(({ bytes }) => bytes.buffer))];
+}

@@ -1,0 +1,53 @@
+// Plain data that both sides of the worker boundary speak of.
+
+export type Backend = "webgpu" | "wasm";
+
+/** A stage of compilation that `model.explain` can print. */
+export type Stage = "graph" | "plan" | "code";
+
+/** One of a model's inputs or outputs. */
+export interface Port {
+  name: string;
+  dtype: string;
+  /** A size is a number, a symbolic name or unknown. The whole is null if the file declares no rank. */
+  shape: (number | string | null)[] | null;
+  /** Whether the file holds a default for this input. */
+  optional: boolean;
+}
+
+export interface EngineOptions {
+  /** "auto", the default, prefers a hardware GPU. "webgpu" is an error where there is none. */
+  backend?: Backend | "auto";
+  powerPreference?: "high-performance" | "low-power";
+  /** The most CPU threads to use. `runtime.info.threads` gives the number in use. */
+  threads?: number;
+  /** Forces the CPU's instruction set down. */
+  tier?: "scalar" | "simd" | "relaxed-simd";
+  /** Forces WebGPU limits down, by their WebGPU names. */
+  limits?: Record<string, number>;
+}
+
+export interface RuntimeInfo {
+  backend: Backend;
+  adapter: { vendor: string; architecture: string; description: string; software: boolean } | null;
+  tier: string;
+  threads: number;
+  /** Why nothing faster is in use. */
+  reasons: string[];
+}
+
+export interface Statistics {
+  kernelsCompiled: number;
+  /** Device memory held by weights and buffers. */
+  bytesHeld: number;
+}
+
+/** What a file holds, read without compiling it. */
+export interface Inspection {
+  inputs: Port[];
+  outputs: Port[];
+  opsets: Record<string, number>;
+  /** How many nodes use each operator. */
+  operators: Record<string, number>;
+  unsupported: string[];
+}

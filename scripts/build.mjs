@@ -1,0 +1,81 @@
+// Writes dist/. With --quick, skips the slow optimisers and the declarations.
+
+import { createHash } from "node:crypto";
+import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { parseArgs } from "node:util";
+import { buildModule } from "./lib/module.mjs";
+import { ensurePackages, runPackage } from "./lib/packages.mjs";
+import { root } from "./lib/shell.mjs";
+
+const quick = parseArgs({ options: { quick: { type: "boolean" } } }).values.quick ?? false;
+const dist = join(root, "dist");
+
+/** A digest of everything that is shipped, by which script, worker and module know that they belong together. @param {string[]} built */
+function identify(built) {
+  const sources = readdirSync(join(root, "js"), { recursive: true, encoding: "utf8" }).filter((name) =>
+    name.endsWith(".ts"),
+  );
+  const hash = createHash("sha256");
+  for (const file of [...built, ...sources.sort().map((name) => join(root, "js", name))])
+    hash.update(readFileSync(file));
+  return hash.digest("hex").slice(0, 16);
+}
+
+/** A WebAssembly custom section, short enough that each length is one byte. @param {string} name @param {string} text */
+function customSection(name, text) {
+  return Buffer.concat([Buffer.of(0, 1 + name.length + text.length, name.length), Buffer.from(name + text)]);
+}
+
+/** Leaves the main entry as a file of its own, so that all entries share its classes and runtimes. @param {string} file */
+function shareIndex(file) {
+  /** @type {import("esbuild").Plugin} */
+  const plugin = {
+    name: "share-index",
+    setup: (build) => build.onResolve({ filter: /^\.\.?\/index\.js$/ }, () => ({ path: `./${file}`, external: true })),
+  };
+  return [plugin];
+}
+
+ensurePackages();
+const { build } = await import("esbuild");
+const { module, bindings } = buildModule(quick);
+const buildId = identify([module, bindings]);
+
+rmSync(dist, { recursive: true, force: true });
+mkdirSync(dist);
+writeFileSync(join(dist, "weft.wasm"), Buffer.concat([readFileSync(module), customSection("weft-build", buildId)]));
+
+/** @param {string} entry @param {string} file @param {import("esbuild").BuildOptions} options */
+function bundle(entry, file, options = {}) {
+  return build({
+    absWorkingDir: root,
+    entryPoints: [`js/${entry}`],
+    outfile: join(dist, file),
+    bundle: true,
+    format: "esm",
+    target: "es2022",
+    minify: !quick,
+    alias: { "weft-bindings": bindings },
+    logLevel: "error",
+    ...options,
+    define: { BUILD_ID: JSON.stringify(buildId), ...options.define },
+  });
+}
+
+await Promise.all([
+  bundle("index.ts", "index.mjs"),
+  bundle("index.ts", "index.cjs", {
+    format: "cjs",
+    platform: "node",
+    define: { "import.meta.url": "moduleUrl" },
+    banner: { js: '"use strict";const moduleUrl=require("node:url").pathToFileURL(__filename).href;' },
+  }),
+  // Not .mjs, which many servers send with a type that browsers refuse.
+  bundle("worker.ts", "worker.js", { format: "iife" }),
+  bundle("ort.ts", "ort.mjs", { plugins: shareIndex("index.mjs") }),
+  bundle("ort.ts", "ort.cjs", { format: "cjs", platform: "node", plugins: shareIndex("index.cjs") }),
+  bundle("cli/main.ts", "cli.mjs", { platform: "node", plugins: shareIndex("index.mjs") }),
+]);
+if (!quick) runPackage("typescript", "tsc", ["--project", "js"]);
+console.error(`built dist/ (${buildId}${quick ? ", quick" : ""})`);

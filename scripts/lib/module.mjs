@@ -1,0 +1,47 @@
+// Builds the Rust module and its JavaScript bindings: cargo, then wasm-bindgen, then wasm-opt.
+
+import { createHash } from "node:crypto";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { runPackage } from "./packages.mjs";
+import { cargoHome, targetFolder, WASM_TARGET, wasmToolchain } from "./rust.mjs";
+import { output, run, which } from "./shell.mjs";
+
+/** What rustc emits by default. wasm-opt must add nothing newer, such as SIMD: the scalar tier runs this module too. */
+const FEATURES = [
+  "bulk-memory",
+  "multivalue",
+  "mutable-globals",
+  "nontrapping-float-to-int",
+  "reference-types",
+  "sign-ext",
+];
+const OPTIMISE = ["-Os", "--strip-debug", "--strip-producers", ...FEATURES.map((feature) => `--enable-${feature}`)];
+
+/** Panic messages name source files; these flags keep the building machine's folders out of them. @param {NodeJS.ProcessEnv} env */
+function remapPaths(env) {
+  const prefixes = { cargo: cargoHome, target: targetFolder, rust: output("rustc", ["--print", "sysroot"], { env }) };
+  const flags = Object.entries(prefixes).map(([name, folder]) => `--remap-path-prefix=${folder}=${name}`);
+  return ["--config", `target.${WASM_TARGET}.rustflags=${JSON.stringify(flags)}`];
+}
+
+/** @param {boolean} quick */
+export function buildModule(quick) {
+  const env = wasmToolchain();
+  const profile = quick ? "quick" : "release";
+  const flags = quick ? [] : remapPaths(env);
+  run("cargo", ["build", "--package", "weft-web", "--target", WASM_TARGET, "--profile", profile, ...flags], { env });
+
+  const compiled = join(targetFolder, WASM_TARGET, profile, "weft_web.wasm");
+  const folder = join(targetFolder, "bindings", profile);
+  const module = join(folder, "weft_web_bg.wasm");
+  const stamp = join(folder, "stamp");
+  const digest = createHash("sha256").update(readFileSync(compiled)).update(OPTIMISE.join()).digest("hex");
+  if (!existsSync(stamp) || readFileSync(stamp, "utf8") !== digest) {
+    rmSync(folder, { recursive: true, force: true });
+    run("cargo", ["run", "--quiet", "--package", "xtask", "--", compiled, folder], { env: which("cargo") ? {} : env });
+    if (!quick) runPackage("binaryen", "wasm-opt", [module, ...OPTIMISE, "--output", module]);
+    writeFileSync(stamp, digest);
+  }
+  return { module, bindings: join(folder, "weft_web.js") };
+}

@@ -1,5 +1,26 @@
 //! Runs a model on a [`Device`].
+//!
+//! A [`Session`] checks a caller's inputs against a model, and picks an [`Executable`]. That walks its plan with the
+//! run's sizes, leases memory to each tensor while it lives, and records a list of dispatches for the device.
 
+mod context;
+mod copies;
 mod device;
+mod executable;
+mod explain;
+mod interpreter;
+mod library;
+mod load;
+mod plan;
+mod pool;
+mod profile;
+mod queue;
+mod segment;
 
+pub use context::{Array, Buffer, Contents, Context, byte_length};
 pub use device::{BufferId, Bytes, Device, Dispatch, HostBytes, KernelId, ListId, Pause, Pending, Readback};
+pub use executable::{Executable, Request};
+pub use explain::Stage;
+pub use load::Weights;
+pub use profile::{Measure, Probe, StepCost};
+pub use segment::Input;

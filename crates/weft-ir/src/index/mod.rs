@@ -36,6 +36,12 @@ impl Symbols {
         self.0.resize(self.0.len().max(slot + 1), None);
         self.0[slot] = Some(value);
     }
+
+    /// Takes every binding that `other` has, and keeps the rest.
+    pub fn overlay(&mut self, other: &Symbols) {
+        self.0.resize(self.0.len().max(other.0.len()), None);
+        self.0.iter_mut().zip(&other.0).for_each(|(own, new)| *own = new.or(*own));
+    }
 }
 
 #[derive(Clone, Hash)]

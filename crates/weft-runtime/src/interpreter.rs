@@ -1,0 +1,238 @@
+//! Walks a plan with the sizes of one run, and records its dispatches.
+//!
+//! Branches are chosen and loops unrolled here, on the host. The device is waited for only where a size comes from
+//! data, or where enough has been recorded.
+
+use crate::context::{byte_length, element_count};
+use crate::plan::{Action, Block, Item, Located, Place, Repeat, Step};
+use crate::pool::Hint;
+use crate::queue::{Storage, bytes_of, shape_of};
+use crate::segment::Run;
+use crate::{Contents, Pending};
+use rustc_hash::FxHashMap;
+use std::rc::Rc;
+use weft_ir::{DType, MAX_ELEMENTS, Requirement, Result, Symbol, Symbols, Tensor, Value, ensure, error};
+
+/// Bounds the memory that a long loop's recording takes, and how long a GPU goes without hearing of an abort.
+const LONGEST_SEGMENT: usize = 4096;
+
+/// The layers that a stack starts with when its loop may stop early.
+const FIRST_LAYERS: u64 = 16;
+
+#[derive(Clone)]
+pub struct Held {
+    pub storage: Storage,
+    pub shape: Vec<usize>,
+}
+
+pub struct Interpreter<'a, 'b> {
+    pub run: &'b mut Run<'a>,
+    pub symbols: Symbols,
+    pub tensors: Vec<Option<Storage>>,
+    /// The results of each If and Loop.
+    pub results: FxHashMap<Place, Vec<Held>>,
+}
+
+/// A value that a loop stacks. Each layer starts on a whole word.
+struct Stack {
+    dtype: DType,
+    layer: Vec<usize>,
+    storage: Option<Storage>,
+    count: u64,
+    capacity: u64,
+}
+
+impl Stack {
+    fn stride(&self) -> u64 {
+        byte_length(self.dtype, &self.layer).next_multiple_of(4)
+    }
+}
+
+impl Interpreter<'_, '_> {
+    fn storage(&self, tensor: &Located) -> Result<&Storage> {
+        self.tensors[tensor.place].as_ref().ok_or_else(|| error!(Internal, "{} is not live", tensor.value))
+    }
+
+    fn held(&self, tensors: &[Located]) -> Result<Vec<Held>> {
+        let hold = |tensor: &Located| {
+            Ok(Held { storage: self.storage(tensor)?.clone(), shape: shape_of(&tensor.value, &self.symbols)? })
+        };
+        tensors.iter().map(hold).collect()
+    }
+
+    fn bind_symbols(&mut self, value: &Value, shape: &[usize]) {
+        for (dim, &extent) in value.shape().iter().zip(shape) {
+            dim.as_symbol().into_iter().for_each(|symbol| self.symbols.set(symbol, extent as i64));
+        }
+    }
+
+    fn define(&mut self, tensor: &Located, held: Held) -> Result<()> {
+        let (expected, actual) = (shape_of(&tensor.value, &self.symbols)?, held.shape);
+        ensure!(expected == actual, WrongShape, "a branch or a loop gives the shape {actual:?} where {expected:?} is due");
+        self.tensors[tensor.place] = Some(held.storage);
+        Ok(())
+    }
+
+    fn check_ready(&self, pending: &mut Vec<&Requirement>) -> Result<()> {
+        let mut verdict = Ok(());
+        pending.retain(|requirement| {
+            verdict.is_err() || requirement.check(&self.symbols).map(|outcome| verdict = outcome).is_none()
+        });
+        verdict
+    }
+
+    pub fn block<'c>(&'c mut self, block: &'c Block, inputs: Vec<Held>) -> Pending<'c, Vec<Held>> {
+        Box::pin(async move {
+            block.inputs.iter().zip(&inputs).for_each(|(input, held)| self.bind_symbols(&input.value, &held.shape));
+            block.inputs.iter().zip(inputs).try_for_each(|(input, held)| self.define(input, held))?;
+            let mut pending: Vec<&Requirement> = block.requirements.iter().collect();
+            self.check_ready(&mut pending)?;
+            for item in &block.items {
+                if let Action::Compute(step) = &item.action {
+                    self.compute(step).map_err(|error| error.within(step.origin()))?;
+                } else {
+                    self.control(item).await?;
+                    self.check_ready(&mut pending)?;
+                }
+                for place in &item.last_uses {
+                    if self.tensors[*place].take().is_none() {
+                        self.results.remove(place);
+                    }
+                }
+            }
+            let outputs = self.held(&block.outputs)?;
+            for tensor in block.inputs.iter().chain(block.items.iter().map(|item| &item.result)) {
+                self.tensors[tensor.place] = None;
+            }
+            Ok(outputs)
+        })
+    }
+
+    fn compute(&mut self, step: &Rc<Step>) -> Result<()> {
+        let bytes = bytes_of(&step.result().value, &self.symbols)?;
+        self.tensors[step.result().place] = Some(self.run.queue.lease(bytes, &step.hints[0])?);
+        if bytes > 0 {
+            let first = self.run.queue.commands.len();
+            let addresses = step.tensors.iter().map(|tensor| Ok(self.storage(tensor)?.address()));
+            let addresses = addresses.collect::<Result<_>>()?;
+            self.run.queue.push_step(step, addresses, &self.symbols)?;
+            if let Some(probe) = &mut self.run.probe {
+                probe.mark(step, first, &self.run.queue.commands, &self.symbols);
+            }
+        }
+        Ok(())
+    }
+
+    async fn control(&mut self, item: &Item) -> Result<()> {
+        let results = match &item.action {
+            Action::Compute(step) => return self.compute(step),
+            Action::ReadSize { source, symbols } => return self.read_sizes(source, symbols).await,
+            Action::Output { of, index } => {
+                let held = self.results.get(of).and_then(|results| results.get(*index)).cloned();
+                let held = held.ok_or_else(|| error!(Internal, "there is no result {index}"))?;
+                self.bind_symbols(&item.result.value, &held.shape);
+                return self.define(&item.result, held);
+            }
+            Action::If { condition, branches } => {
+                let before = self.symbols.clone();
+                let results = self.block(&branches[usize::from(condition.evaluate(&before)? == 0)], Vec::new()).await?;
+                self.symbols = before;
+                results
+            }
+            Action::Loop(repeat) => self.repeat(repeat).await?,
+        };
+        self.results.insert(item.result.place, results);
+        Ok(())
+    }
+
+    async fn read_sizes(&mut self, source: &Located, symbols: &[Symbol]) -> Result<()> {
+        let (dtype, shape) = (source.value.dtype(), shape_of(&source.value, &self.symbols)?);
+        // The program's inputs have the first places.
+        let bytes = match self.run.inputs.get(source.place) {
+            Some(input) if matches!(input.array.contents, Contents::Host(_)) && !input.channels_last => {
+                self.run.read_input(source.place).await?
+            }
+            _ => {
+                let read = (self.storage(source)?.address(), byte_length(dtype, &shape));
+                self.run.end_segment(&[read]).await?.first().map(|bytes| bytes.to_vec()).unwrap_or_default()
+            }
+        };
+        for (symbol, size) in symbols.iter().zip(Tensor { dtype, shape, bytes }.scalars()) {
+            self.symbols.set(*symbol, size.as_i64().clamp(i32::MIN.into(), i32::MAX.into()));
+        }
+        Ok(())
+    }
+
+    async fn repeat(&mut self, repeat: &Repeat) -> Result<Vec<Held>> {
+        let mut carried = self.held(&repeat.initial)?;
+        let before = self.symbols.clone();
+        let empty_stack = |Located { value, .. }: &Located| {
+            let extents = value.shape().iter().map(|dim| dim.try_evaluate(&before).unwrap_or(0));
+            let layer = extents.map(|extent| extent.clamp(0, MAX_ELEMENTS) as usize).collect();
+            Stack { dtype: value.dtype(), layer, storage: None, count: 0, capacity: 0 }
+        };
+        let mut stacks: Vec<Stack> = repeat.body.outputs.iter().skip(carried.len()).map(empty_stack).collect();
+        let trips = repeat.trips.evaluate(&before)?.max(0);
+        let runs_to_end = repeat.proceed.try_evaluate(&before).is_some_and(|proceed| proceed != 0);
+        for iteration in 0..trips {
+            self.symbols.set(repeat.iteration, iteration);
+            carried = self.block(&repeat.body, carried).await?;
+            let room = if runs_to_end { trips as u64 } else { FIRST_LAYERS.max(2 * iteration as u64).min(trips as u64) };
+            for (stack, layer) in stacks.iter_mut().zip(carried.split_off(repeat.initial.len())) {
+                self.push_layer(stack, &layer, room)?;
+            }
+            let proceed = repeat.proceed.evaluate(&self.symbols)?;
+            self.symbols.clone_from(&before);
+            if proceed == 0 {
+                break;
+            }
+            if self.run.queue.commands.len() >= LONGEST_SEGMENT {
+                self.run.end_segment(&[]).await?;
+            }
+            if self.run.pause.is_due() {
+                self.run.pause.pause().await?;
+            }
+        }
+        for stack in stacks {
+            carried.push(self.finish_stack(stack)?);
+        }
+        Ok(carried)
+    }
+
+    /// A full stack moves to one of `room` layers.
+    fn push_layer(&mut self, stack: &mut Stack, layer: &Held, room: u64) -> Result<()> {
+        let (first, next) = (&stack.layer, &layer.shape);
+        ensure!(stack.count == 0 || first == next, WrongShape, "a loop stacks the shape {next:?} on {first:?}");
+        stack.layer.clone_from(next);
+        let (queue, stride) = (&mut self.run.queue, stack.stride());
+        if stack.count == stack.capacity {
+            let larger = queue.lease(room.saturating_mul(stride), &Hint::default())?;
+            if let Some(full) = &stack.storage {
+                queue.copy(larger.address(), 0, full.address(), stack.count * stride)?;
+            }
+            (stack.storage, stack.capacity) = (Some(larger), room);
+        }
+        if let Some(storage) = &stack.storage {
+            queue.copy(storage.address(), stack.count * stride, layer.storage.address(), stride)?;
+        }
+        stack.count += 1;
+        Ok(())
+    }
+
+    fn finish_stack(&mut self, stack: Stack) -> Result<Held> {
+        let queue = &mut self.run.queue;
+        let shape = [&[stack.count as usize], &stack.layer[..]].concat();
+        let (length, stride) = (element_count(&stack.layer), stack.stride().saturating_mul(8) / u64::from(stack.dtype.bits()));
+        let storage = match stack.storage {
+            Some(storage) if length == stride => storage,
+            gapped => {
+                let dense = queue.lease(byte_length(stack.dtype, &shape), &Hint::default())?;
+                if let Some(gapped) = gapped {
+                    queue.close_gaps(stack.dtype, dense.address(), gapped.address(), [stack.count, length, stride])?;
+                }
+                dense
+            }
+        };
+        Ok(Held { storage, shape })
+    }
+}

@@ -1,0 +1,198 @@
+//! A graph as the runtime walks it: tensors by number, aliases gone, and each tensor's last use marked.
+
+use crate::pool::Hint;
+use rustc_hash::FxHashMap;
+use std::cell::Cell;
+use std::rc::Rc;
+use weft_compiler::{Signature, alias_of};
+use weft_ir::{Data, Dim, Graph, Key, Node, Op, Requirement, Result, Symbol, Value, ValueId, error};
+
+/// A tensor's number in its plan. An alias has its source's.
+pub type Place = usize;
+
+/// A value, which gives a type and a shape, and the tensor that holds its bytes.
+#[derive(Clone)]
+pub struct Located {
+    pub value: Value,
+    pub place: Place,
+}
+
+/// A node that computes.
+pub struct Step {
+    pub key: Key,
+    /// In terms of placeholders.
+    pub node: Node,
+    /// The result, then the operands.
+    pub tensors: Vec<Located>,
+    pub origins: Vec<Rc<str>>,
+    pub at_load: bool,
+    /// For the result, and for the first scratch tensors.
+    pub hints: [Hint; 3],
+}
+
+impl Step {
+    pub fn new(node: &Node, place_of: &dyn Fn(&Value) -> Result<Place>, at_load: bool) -> Result<Rc<Step>> {
+        let Signature { key, node: general, values } = Signature::of(node);
+        let tensors = values.into_iter().map(|value| Ok(Located { place: place_of(&value)?, value }));
+        let (tensors, origins) = (tensors.collect::<Result<_>>()?, node.origins.clone());
+        Ok(Rc::new(Step { key, node: general, tensors, origins, at_load, hints: Default::default() }))
+    }
+
+    pub fn result(&self) -> &Located {
+        &self.tensors[0]
+    }
+
+    pub fn operands(&self) -> &[Located] {
+        &self.tensors[1..]
+    }
+
+    pub fn origin(&self) -> &str {
+        self.origins.last().map_or("", |origin| origin)
+    }
+}
+
+pub struct Repeat {
+    pub trips: Dim,
+    pub iteration: Symbol,
+    pub proceed: Dim,
+    pub initial: Vec<Located>,
+    pub body: Block,
+}
+
+pub enum Action {
+    Compute(Rc<Step>),
+    ReadSize { source: Located, symbols: Vec<Symbol> },
+    If { condition: Dim, branches: [Block; 2] },
+    Loop(Repeat),
+    Output { of: Place, index: usize },
+}
+
+pub struct Item {
+    pub action: Action,
+    pub result: Located,
+    /// The block's own tensors that nothing later uses.
+    pub last_uses: Vec<Place>,
+}
+
+pub struct Block {
+    pub inputs: Vec<Located>,
+    pub items: Vec<Item>,
+    pub outputs: Vec<Located>,
+    pub requirements: Vec<Requirement>,
+}
+
+#[derive(Default)]
+pub struct Constants {
+    pub given: Vec<(Place, Data)>,
+    /// The steps that depend on constants alone, from every block.
+    pub steps: Vec<Rc<Step>>,
+}
+
+pub struct Plan {
+    pub main: Block,
+    /// For each place, whether it is a constant that a run uses.
+    pub resident: Vec<bool>,
+}
+
+impl Plan {
+    pub fn new(graph: &Graph) -> Result<(Plan, Constants)> {
+        let mut planner = Planner::default();
+        let main = planner.block(graph)?;
+        let resident = planner.tensors.iter().map(|facts| facts.is_constant && facts.is_used_by_runs.get()).collect();
+        Ok((Plan { main, resident }, planner.constants))
+    }
+}
+
+#[derive(Default)]
+struct Facts {
+    is_constant: bool,
+    is_used_by_runs: Cell<bool>,
+}
+
+#[derive(Default)]
+struct Planner {
+    places: FxHashMap<ValueId, Place>,
+    tensors: Vec<Facts>,
+    constants: Constants,
+}
+
+impl Planner {
+    fn define(&mut self, value: &Value, is_constant: bool) -> Located {
+        let place = self.tensors.len();
+        self.tensors.push(Facts { is_constant, ..Facts::default() });
+        self.places.insert(value.id(), place);
+        Located { value: value.clone(), place }
+    }
+
+    fn place(&self, value: &Value) -> Result<Place> {
+        self.places.get(&value.id()).copied().ok_or_else(|| error!(Internal, "{value} is used before it is defined"))
+    }
+
+    fn use_in_run(&self, value: &Value) -> Result<Located> {
+        let place = self.place(value)?;
+        self.tensors[place].is_used_by_runs.set(true);
+        Ok(Located { value: value.clone(), place })
+    }
+
+    fn use_all_in_run(&self, values: &[Value]) -> Result<Vec<Located>> {
+        values.iter().map(|value| self.use_in_run(value)).collect()
+    }
+
+    /// One that may fault is left to the run, whose caller expects that error, and which may not take its branch.
+    fn can_run_at_load(&self, node: &Node, operands: &[Value]) -> bool {
+        let is_constant = |value: &Value| self.place(value).is_ok_and(|place| self.tensors[place].is_constant);
+        !matches!(node.op, Op::ReadSize { .. } | Op::If { .. } | Op::Loop(_) | Op::Output { .. })
+            && operands.iter().all(|value| is_constant(value) && value.static_shape().is_some())
+            && node.value.shape().iter().chain(&node.op.inner_extents()).all(|extent| extent.as_constant().is_some())
+            && node.op.exprs().iter().all(|expr| !expr.uses().symbols && !expr.uses().checks)
+    }
+
+    fn block(&mut self, graph: &Graph) -> Result<Block> {
+        let first = self.tensors.len();
+        let inputs: Vec<Located> = graph.inputs.iter().map(|value| self.define(value, false)).collect();
+        let mut items = Vec::new();
+        for node in &graph.nodes {
+            let operands = node.op.operands();
+            if let Op::Constant(data) = &node.op {
+                let place = self.define(&node.value, true).place;
+                self.constants.given.push((place, data.clone()));
+            } else if let Some(source) = alias_of(node) {
+                self.places.insert(node.value.id(), self.place(source)?);
+            } else if self.can_run_at_load(node, &operands) {
+                self.define(&node.value, true);
+                self.constants.steps.push(Step::new(node, &|value| self.place(value), true)?);
+            } else {
+                let result = self.define(&node.value, false);
+                let uses = operands.iter().map(|value| self.place(value)).chain([Ok(result.place)]);
+                items.push(Item { last_uses: uses.collect::<Result<_>>()?, action: self.action(node)?, result });
+            }
+        }
+        let outputs = self.use_all_in_run(&graph.outputs)?;
+
+        let mut used_later: Vec<bool> = self.tensors[first..].iter().map(|facts| facts.is_constant).collect();
+        let mut is_last = |place: &Place| *place >= first && !std::mem::replace(&mut used_later[place - first], true);
+        outputs.iter().for_each(|output| _ = is_last(&output.place));
+        items.iter_mut().rev().for_each(|item| item.last_uses.retain(&mut is_last));
+        Ok(Block { inputs, items, outputs, requirements: graph.requirements.clone() })
+    }
+
+    fn action(&mut self, node: &Node) -> Result<Action> {
+        Ok(match &node.op {
+            Op::ReadSize { source, symbols } => {
+                Action::ReadSize { source: self.use_in_run(source)?, symbols: symbols.clone() }
+            }
+            Op::If { condition, branches: [then, otherwise] } => {
+                Action::If { condition: condition.clone(), branches: [self.block(then)?, self.block(otherwise)?] }
+            }
+            Op::Loop(repeat) => Action::Loop(Repeat {
+                trips: repeat.trips.clone(),
+                iteration: repeat.iteration,
+                proceed: repeat.proceed.clone(),
+                initial: self.use_all_in_run(&repeat.initial)?,
+                body: self.block(&repeat.body)?,
+            }),
+            Op::Output { of, index } => Action::Output { of: self.place(of)?, index: *index },
+            _ => Action::Compute(Step::new(node, &|value| Ok(self.use_in_run(value)?.place), false)?),
+        })
+    }
+}

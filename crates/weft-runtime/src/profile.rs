@@ -1,0 +1,156 @@
+//! Measures one run: its phases on the host's clock, or its work on the device's own.
+
+use crate::plan::{Place, Step};
+use crate::queue::{Command, bytes_of};
+use crate::{Device, ListId, Pause};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+use std::rc::Rc;
+use weft_ir::{Dim, Op, Result, Symbols, element_count};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Measure {
+    /// Waits for the device before reading back, to tell the two apart.
+    Phases,
+    /// All the work at once, as a plain run does it.
+    Whole,
+    /// Each step on its own, this many times over.
+    Steps(u32),
+}
+
+/// A step's totals over one run, in which a loop may call it many times.
+pub struct StepCost {
+    pub operation: &'static str,
+    pub kernels: Vec<&'static str>,
+    pub origins: Vec<Rc<str>>,
+    pub calls: u32,
+    pub operations: f64,
+    /// The sizes of its result and operands.
+    pub bytes: f64,
+    /// NaN if the clock went backwards.
+    pub milliseconds: f64,
+}
+
+/// Times are in milliseconds.
+pub struct Probe {
+    measure: Measure,
+    clock: fn() -> f64,
+    last_reading: f64,
+    pub upload: f64,
+    /// Recording, submitting and waiting.
+    pub execution: f64,
+    /// The part of the execution from submit to completion.
+    pub wait: f64,
+    pub readback: f64,
+    /// For [`Measure::Whole`]. NaN if the clock went backwards.
+    pub device: f64,
+    pub steps: Vec<StepCost>,
+    positions: FxHashMap<Place, usize>,
+    /// The present segment's dispatches, and the step of each range, if it belongs to one.
+    ranges: Vec<Range<usize>>,
+    owners: Vec<Option<usize>>,
+}
+
+impl Probe {
+    pub fn new(measure: Measure, clock: fn() -> f64) -> Probe {
+        Probe {
+            measure,
+            clock,
+            last_reading: clock(),
+            upload: 0.0,
+            execution: 0.0,
+            wait: 0.0,
+            readback: 0.0,
+            device: 0.0,
+            steps: Vec::new(),
+            positions: FxHashMap::default(),
+            ranges: Vec::new(),
+            owners: Vec::new(),
+        }
+    }
+
+    pub(crate) fn wants_steps(&self) -> bool {
+        matches!(self.measure, Measure::Steps(_))
+    }
+
+    pub(crate) fn lap(&mut self) -> f64 {
+        let now = (self.clock)();
+        now - std::mem::replace(&mut self.last_reading, now)
+    }
+
+    /// Notes that the commands from `first` on are this step's.
+    pub(crate) fn mark(&mut self, step: &Step, first: usize, commands: &[Command], symbols: &Symbols) {
+        if !self.wants_steps() || first == commands.len() {
+            return;
+        }
+        let position = *self.positions.entry(step.result().place).or_insert(self.steps.len());
+        if position == self.steps.len() {
+            self.steps.push(StepCost {
+                operation: step.node.op.name(),
+                kernels: commands[first..].iter().map(|command| command.kernel.name).collect(),
+                origins: step.origins.clone(),
+                calls: 0,
+                operations: 0.0,
+                bytes: 0.0,
+                milliseconds: 0.0,
+            });
+        }
+        let cost = &mut self.steps[position];
+        cost.calls += 1;
+        cost.operations += operations(step).try_evaluate(symbols).unwrap_or(0) as f64;
+        cost.bytes += step.tensors.iter().filter_map(|tensor| bytes_of(&tensor.value, symbols).ok()).sum::<u64>() as f64;
+        self.cover(first);
+        self.ranges.push(first..commands.len());
+        self.owners.push(Some(position));
+    }
+
+    /// The runtime's own copies have to run too. Each is alone in its range, as only then is it safe to repeat.
+    fn cover(&mut self, end: usize) {
+        for number in self.ranges.last().map_or(0, |range| range.end)..end {
+            self.ranges.push(number..number + 1);
+            self.owners.push(None);
+        }
+    }
+
+    /// Runs a list in the way that the measure needs. Gives the fault word, if it read it.
+    pub(crate) async fn run(&mut self, device: &dyn Device, list: ListId, length: usize, pause: &dyn Pause) -> Result<u32> {
+        self.upload += self.lap();
+        let valid = |time: f64| if time < 0.0 { f64::NAN } else { time };
+        let mut fault = 0;
+        match self.measure {
+            Measure::Phases => {
+                device.run(list, pause).await?;
+                self.execution += self.lap();
+                fault = device.read(&[]).await?.fault;
+                self.wait += (self.clock)() - self.last_reading;
+            }
+            _ if length == 0 => {}
+            Measure::Whole => {
+                let times = device.time(list, std::slice::from_ref(&(0..length)), 1).await?;
+                self.device += times.into_iter().map(valid).sum::<f64>();
+            }
+            Measure::Steps(repeats) => {
+                self.cover(length);
+                let times = device.time(list, &std::mem::take(&mut self.ranges), repeats).await?;
+                for (owner, time) in self.owners.drain(..).zip(times) {
+                    owner.into_iter().for_each(|step| self.steps[step].milliseconds += valid(time) / f64::from(repeats));
+                }
+            }
+        }
+        self.execution += self.lap();
+        Ok(fault)
+    }
+}
+
+/// A multiply-add counts as two, and any other element or term as one.
+fn operations(step: &Step) -> Dim {
+    let (shape, inner) = (step.node.value.shape(), element_count(&step.node.op.inner_extents()));
+    match (&step.node.op, shape.split_last()) {
+        (Op::MatMul(_), _) => element_count(shape) * inner * 2,
+        (Op::Attention(attention), Some((channels, rows))) => {
+            element_count(rows) * &attention.keys * (&attention.depth + channels) * 2
+        }
+        (Op::Reduce(_), _) => element_count(shape) * inner,
+        _ => element_count(shape),
+    }
+}

@@ -1,0 +1,157 @@
+//! Collects dispatches, and hands them to the device a segment at a time.
+
+use crate::context::{byte_length, element_count};
+use crate::library::{Compiled, Library, Routine};
+use crate::plan::Step;
+use crate::pool::{Hint, Lease, Pool};
+use crate::{Buffer, BufferId, Context, Dispatch, ListId};
+use std::rc::Rc;
+use weft_ir::{Dim, MAX_ELEMENTS, Result, Symbols, Value, ensure, error};
+
+/// Each of a run's first segments keeps a list of its own, so that the device has nothing to redo for the next run.
+const MOST_LISTS: usize = 16;
+
+/// Keeps a tensor's memory from being reused.
+#[derive(Clone)]
+pub enum Storage {
+    Owned(Rc<Buffer>),
+    Leased(Rc<Lease>),
+    /// One of the run's resident inputs and kept outputs, which may be other buffers next time.
+    External(usize),
+}
+
+#[derive(Clone, Copy)]
+pub enum Address {
+    Buffer(BufferId),
+    Slot(usize),
+    External(usize),
+}
+
+impl Storage {
+    pub fn address(&self) -> Address {
+        match self {
+            Storage::Owned(buffer) => Address::Buffer(buffer.id),
+            Storage::Leased(lease) => Address::Slot(lease.slot),
+            Storage::External(number) => Address::External(*number),
+        }
+    }
+}
+
+pub struct Command {
+    pub kernel: Rc<Compiled>,
+    addresses: Vec<Address>,
+    parameters: Vec<i32>,
+}
+
+pub struct Queue {
+    pub context: Rc<Context>,
+    pub library: Library,
+    pub pool: Rc<Pool>,
+    pub commands: Vec<Command>,
+    pub externals: Vec<BufferId>,
+    lists: Vec<(ListId, Vec<Dispatch>)>,
+}
+
+impl Queue {
+    pub fn new(context: &Rc<Context>) -> Queue {
+        let (library, pool) = (Library::new(context), Rc::default());
+        Queue { context: context.clone(), library, pool, commands: Vec::new(), externals: Vec::new(), lists: Vec::new() }
+    }
+
+    pub fn lease(&self, bytes: u64, hint: &Hint) -> Result<Storage> {
+        Ok(Storage::Leased(self.pool.lease(self.context.capacity_for(bytes)?, hint)))
+    }
+
+    /// Records a step, given the addresses of its result and operands.
+    pub fn push_step(&mut self, step: &Step, mut addresses: Vec<Address>, symbols: &Symbols) -> Result<()> {
+        let routine = self.library.routine(step, symbols)?;
+        let mut leases = Vec::new();
+        for (number, value) in routine.scratch.iter().enumerate() {
+            let lease = self.lease(bytes_of(value, symbols)?, step.hints.get(number + 1).unwrap_or(&Hint::default()))?;
+            addresses.push(lease.address());
+            leases.push(lease);
+        }
+        self.push(&routine, &addresses, symbols)
+    }
+
+    pub fn push(&mut self, routine: &Routine, addresses: &[Address], symbols: &Symbols) -> Result<()> {
+        for kernel in &routine.kernels {
+            let parameters = kernel.parameters.iter().map(|size| parameter(size, symbols));
+            let parameters = parameters.collect::<Result<Vec<i32>>>()?;
+            if parameters.first().is_some_and(|&groups| groups > 0) {
+                let addresses = kernel.buffers.iter().map(|&position| addresses[position]).collect();
+                self.commands.push(Command { kernel: kernel.clone(), addresses, parameters });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn resolve(&self, address: Address) -> Result<BufferId> {
+        match address {
+            Address::Buffer(id) => Ok(id),
+            Address::Slot(slot) => self.pool.buffer(slot),
+            Address::External(number) => Ok(self.externals[number]),
+        }
+    }
+
+    /// Makes what the commands need, and gives the list that holds them.
+    pub async fn prepare(&mut self, segment: usize) -> Result<ListId> {
+        self.library.compile().await?;
+        self.pool.provide(&self.context)?;
+        let mut dispatches = Vec::with_capacity(self.commands.len());
+        for command in &self.commands {
+            dispatches.push(Dispatch {
+                kernel: command.kernel.id.get().ok_or_else(|| error!(Internal, "a kernel was never compiled"))?,
+                buffers: command.addresses.iter().map(|&address| self.resolve(address)).collect::<Result<_>>()?,
+                parameters: command.parameters.clone(),
+            });
+        }
+        let segment = segment.min(MOST_LISTS - 1);
+        while self.lists.len() <= segment {
+            self.lists.push((self.context.device.create_list(), Vec::new()));
+        }
+        let (list, recorded) = &mut self.lists[segment];
+        if *recorded != dispatches || dispatches.is_empty() {
+            recorded.clear();
+            self.context.device.record(*list, &dispatches)?;
+            *recorded = dispatches;
+        }
+        Ok(*list)
+    }
+
+    /// Gives all activation memory and lists back. No lease may be live.
+    pub fn release(&mut self) {
+        self.lists.drain(..).for_each(|(list, _)| self.context.device.free_list(list));
+        self.commands.clear();
+        self.pool = Rc::default();
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+fn parameter(size: &Dim, symbols: &Symbols) -> Result<i32> {
+    let value = size.evaluate(symbols)?;
+    i32::try_from(value).map_err(|_| error!(LimitExceeded, "the size {value} does not fit 32 bits. Use smaller inputs"))
+}
+
+pub fn shape_of(value: &Value, symbols: &Symbols) -> Result<Vec<usize>> {
+    let extent = |dim: &Dim| {
+        let extent = parameter(dim, symbols)?;
+        usize::try_from(extent).map_err(|_| error!(WrongShape, "an axis would have {extent} elements"))
+    };
+    let shape = value.shape().iter().map(extent).collect::<Result<Vec<_>>>()?;
+    ensure!(
+        element_count(&shape) <= MAX_ELEMENTS as u64,
+        LimitExceeded,
+        "a tensor of shape {shape:?} has over {MAX_ELEMENTS} elements. Use smaller inputs"
+    );
+    Ok(shape)
+}
+
+pub fn bytes_of(value: &Value, symbols: &Symbols) -> Result<u64> {
+    Ok(byte_length(value.dtype(), &shape_of(value, symbols)?))
+}

@@ -5,6 +5,7 @@
 
 pub mod approximate;
 pub mod kernel;
+pub mod packing;
 mod passes;
 pub mod schedules;
 mod signature;
@@ -12,5 +13,5 @@ mod target;
 
 pub use kernel::{Kernel, KernelBuilder};
 pub use passes::optimise;
-pub use signature::{Signature, alias_of};
+pub use signature::{Signature, alias_of, runs_at_load};
 pub use target::{Dialect, IsConstant, Target};

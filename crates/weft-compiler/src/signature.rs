@@ -1,5 +1,6 @@
 //! What makes two nodes the same computation, and which nodes compute nothing.
 
+use crate::IsConstant;
 use weft_ir::{Key, Node, Op, Substitution, Value, axes, flatten};
 
 /// A node with placeholders for its tensors, so that all the layers of one form share their kernels.
@@ -26,6 +27,15 @@ impl Signature {
     pub fn resolve(&self, buffer: &Value) -> Option<&Value> {
         self.values.get(usize::try_from(buffer.id()).ok()?)
     }
+}
+
+/// Whether a node can be computed once, when the model loads. One that may fault is left to the run, whose caller
+/// expects that error, and which may not take its branch.
+pub fn runs_at_load(node: &Node, is_constant: IsConstant) -> bool {
+    node.op.computes()
+        && node.value.shape().iter().chain(&node.op.inner_extents()).all(|extent| extent.as_constant().is_some())
+        && node.op.exprs().iter().all(|expr| !expr.uses().symbols && !expr.uses().checks)
+        && node.op.operands().iter().all(|value| is_constant(value) && value.static_shape().is_some())
 }
 
 /// The tensor whose bytes this node's result simply is, as after a reshape. Such a node needs no kernel.

@@ -31,14 +31,14 @@ pub type IsConstant<'a> = &'a dyn Fn(&Value) -> bool;
 pub trait Target {
     fn dialect(&self) -> Dialect;
 
-    /// The first pass: may replace a Conv, as by Winograd's transforms, with nodes of which the last defines the same
-    /// value. They go through all the other passes. By default a Conv becomes a channels-last MatMul or Reduce.
-    fn prepare_conv(&self, _node: &Node, _is_constant: IsConstant) -> Option<Vec<Node>> {
-        None
+    /// Whether one wide product beats several narrow ones, as it does where a dispatch is dear and groups are many.
+    fn merges_siblings(&self) -> bool {
+        false
     }
 
     /// The last pass, after fusion: replaces a node by several, of which the last defines the same value. This is
     /// where an operand is packed, by a Map of its own. A node that depends on constants alone runs once, at load.
+    /// A MatMul arrives with its columns as its result's last axis.
     fn prepare(&self, node: Node, _is_constant: IsConstant) -> Vec<Node> {
         vec![node]
     }

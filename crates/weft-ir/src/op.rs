@@ -189,6 +189,11 @@ impl Op {
         }
     }
 
+    /// Whether kernels compute it, rather than the host or nothing at all.
+    pub fn computes(&self) -> bool {
+        !matches!(self, Op::Constant(_) | Op::ReadSize { .. } | Op::If { .. } | Op::Loop(_) | Op::Output { .. })
+    }
+
     pub fn inner_extents(&self) -> Vec<Dim> {
         match self {
             Op::Reduce(Reduce { window: extents, .. })

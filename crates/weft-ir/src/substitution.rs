@@ -146,6 +146,16 @@ impl Expr {
     pub fn replace_loads(&self, rule: LoadRule) -> Expr {
         Substitution::new().loads(rule).expr(self)
     }
+
+    /// Moves each load's whole position into its last index, where divisions that undo each other cancel. Only a
+    /// kernel, which works with addresses, may evaluate the result.
+    pub fn with_flat_loads(&self) -> Expr {
+        self.replace_loads(&mut |value, at| {
+            let mut flat = vec![Index::ZERO; at.len()];
+            *flat.last_mut()? = crate::flatten(at, value.shape());
+            Some(value.at(&flat))
+        })
+    }
 }
 
 impl Index {

@@ -41,7 +41,13 @@ impl Queue {
     }
 
     /// Closes the gaps between rows of `length` elements that start `stride` apart.
-    pub fn close_gaps(&mut self, dtype: DType, to: Address, from: Address, [rows, length, stride]: [u64; 3]) -> Result<()> {
+    pub fn close_gaps(
+        &mut self,
+        dtype: DType,
+        to: Address,
+        from: Address,
+        [rows, length, stride]: [u64; 3],
+    ) -> Result<()> {
         let (source, shape) = (Value::new(dtype, &[size(0), size(2)]), [size(0), size(1)]);
         self.map(&shape, &source, &axes(0, &shape), [to, from], &[rows, length, stride])
     }
@@ -54,7 +60,14 @@ impl Queue {
         self.map(&result, &source, &at, [to, from], &shape)
     }
 
-    fn map(&mut self, shape: &[Dim], source: &Value, at: &[Index], addresses: [Address; 2], sizes: &[u64]) -> Result<()> {
+    fn map(
+        &mut self,
+        shape: &[Dim],
+        source: &Value,
+        at: &[Index],
+        addresses: [Address; 2],
+        sizes: &[u64],
+    ) -> Result<()> {
         let node = Node::new(Value::new(source.dtype(), shape), Op::Map(source.at(at)), &[]);
         self.push_step(&*Step::new(&node, &|_| Ok(0), false)?, addresses.to_vec(), &bind(sizes))
     }

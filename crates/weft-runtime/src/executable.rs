@@ -11,7 +11,7 @@ use crate::pool::Hint;
 use crate::profile::Probe;
 use crate::queue::{Address, Queue, Storage};
 use crate::segment::{Input, Run};
-use crate::{Array, Buffer, BufferId, Context, Contents, HostBytes, ListId, Pause};
+use crate::{Array, Buffer, BufferId, Contents, Context, HostBytes, ListId, Pause};
 use std::rc::Rc;
 use weft_ir::{Code, DType, Graph, Key, Program, Result, Symbols, ensure, error};
 
@@ -48,7 +48,12 @@ struct Recording {
 
 impl Executable {
     /// Weights that the caller holds no other reference to are freed as soon as they have been packed.
-    pub async fn new(context: &Rc<Context>, program: Program, weights: Weights, pause: &dyn Pause) -> Result<Executable> {
+    pub async fn new(
+        context: &Rc<Context>,
+        program: Program,
+        weights: Weights,
+        pause: &dyn Pause,
+    ) -> Result<Executable> {
         let mut graph = weft_compiler::optimise(program.graph, context.device.target())?;
         graph.remove_unused();
         let (plan, constants) = Plan::new(&graph)?;
@@ -76,9 +81,7 @@ impl Executable {
         ensure!(inputs.len() == self.plan.main.inputs.len(), Internal, "the plan has other inputs");
         let forms = inputs.iter().map(|input| (&input.array.shape, input.channels_last, resident(input).is_some()));
         let key = Key::of(&(forms.collect::<Vec<_>>(), requests));
-        let is_unchanged = |(number, bytes): &(usize, Vec<u8>)| {
-            matches!(&inputs[*number].array.contents, Contents::Host(now) if now.to_vec() == *bytes)
-        };
+        let is_unchanged = |(number, bytes): &(usize, Vec<u8>)| matches!(&inputs[*number].array.contents, Contents::Host(now) if now.to_vec() == *bytes);
         let must_walk = probe.as_ref().is_some_and(|probe| probe.wants_steps());
         let last = self.last.take().filter(|last| last.key == key && last.inputs_read.iter().all(is_unchanged));
 

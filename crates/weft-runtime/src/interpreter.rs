@@ -68,7 +68,11 @@ impl Interpreter<'_, '_> {
 
     fn define(&mut self, tensor: &Located, held: Held) -> Result<()> {
         let (expected, actual) = (shape_of(&tensor.value, &self.symbols)?, held.shape);
-        ensure!(expected == actual, WrongShape, "a branch or a loop gives the shape {actual:?} where {expected:?} is due");
+        ensure!(
+            expected == actual,
+            WrongShape,
+            "a branch or a loop gives the shape {actual:?} where {expected:?} is due"
+        );
         self.tensors[tensor.place] = Some(held.storage);
         Ok(())
     }
@@ -177,7 +181,8 @@ impl Interpreter<'_, '_> {
         for iteration in 0..trips {
             self.symbols.set(repeat.iteration, iteration);
             carried = self.block(&repeat.body, carried).await?;
-            let room = if runs_to_end { trips as u64 } else { FIRST_LAYERS.max(2 * iteration as u64).min(trips as u64) };
+            let room =
+                if runs_to_end { trips as u64 } else { FIRST_LAYERS.max(2 * iteration as u64).min(trips as u64) };
             for (stack, layer) in stacks.iter_mut().zip(carried.split_off(repeat.initial.len())) {
                 self.push_layer(stack, &layer, room)?;
             }
@@ -222,7 +227,8 @@ impl Interpreter<'_, '_> {
     fn finish_stack(&mut self, stack: Stack) -> Result<Held> {
         let queue = &mut self.run.queue;
         let shape = [&[stack.count as usize], &stack.layer[..]].concat();
-        let (length, stride) = (element_count(&stack.layer), stack.stride().saturating_mul(8) / u64::from(stack.dtype.bits()));
+        let (length, stride) =
+            (element_count(&stack.layer), stack.stride().saturating_mul(8) / u64::from(stack.dtype.bits()));
         let storage = match stack.storage {
             Some(storage) if length == stride => storage,
             gapped => {

@@ -37,7 +37,9 @@ fn guess_block(block: &Block, symbols: &mut Symbols) {
     for item in &block.items {
         match &item.action {
             Action::Compute(_) => {}
-            Action::ReadSize { symbols: read, .. } => read.iter().for_each(|&symbol| symbols.set(symbol, LIKELY_EXTENT)),
+            Action::ReadSize { symbols: read, .. } => {
+                read.iter().for_each(|&symbol| symbols.set(symbol, LIKELY_EXTENT))
+            }
             Action::If { branches, .. } => branches.iter().for_each(|branch| guess_block(branch, symbols)),
             Action::Loop(repeat) => {
                 symbols.set(repeat.iteration, 0);

@@ -4,7 +4,7 @@ use crate::pool::Hint;
 use rustc_hash::FxHashMap;
 use std::cell::Cell;
 use std::rc::Rc;
-use weft_compiler::{Signature, alias_of};
+use weft_compiler::{Signature, alias_of, runs_at_load};
 use weft_ir::{Data, Dim, Graph, Key, Node, Op, Requirement, Result, Symbol, Value, ValueId, error};
 
 /// A tensor's number in its plan. An alias has its source's.
@@ -138,13 +138,8 @@ impl Planner {
         values.iter().map(|value| self.use_in_run(value)).collect()
     }
 
-    /// One that may fault is left to the run, whose caller expects that error, and which may not take its branch.
-    fn can_run_at_load(&self, node: &Node, operands: &[Value]) -> bool {
-        let is_constant = |value: &Value| self.place(value).is_ok_and(|place| self.tensors[place].is_constant);
-        !matches!(node.op, Op::ReadSize { .. } | Op::If { .. } | Op::Loop(_) | Op::Output { .. })
-            && operands.iter().all(|value| is_constant(value) && value.static_shape().is_some())
-            && node.value.shape().iter().chain(&node.op.inner_extents()).all(|extent| extent.as_constant().is_some())
-            && node.op.exprs().iter().all(|expr| !expr.uses().symbols && !expr.uses().checks)
+    fn is_constant(&self, value: &Value) -> bool {
+        self.place(value).is_ok_and(|place| self.tensors[place].is_constant)
     }
 
     fn block(&mut self, graph: &Graph) -> Result<Block> {
@@ -158,7 +153,7 @@ impl Planner {
                 self.constants.given.push((place, data.clone()));
             } else if let Some(source) = alias_of(node) {
                 self.places.insert(node.value.id(), self.place(source)?);
-            } else if self.can_run_at_load(node, &operands) {
+            } else if runs_at_load(node, &|value| self.is_constant(value)) {
                 self.define(&node.value, true);
                 self.constants.steps.push(Step::new(node, &|value| self.place(value), true)?);
             } else {

@@ -98,7 +98,8 @@ impl Probe {
         let cost = &mut self.steps[position];
         cost.calls += 1;
         cost.operations += operations(step).try_evaluate(symbols).unwrap_or(0) as f64;
-        cost.bytes += step.tensors.iter().filter_map(|tensor| bytes_of(&tensor.value, symbols).ok()).sum::<u64>() as f64;
+        cost.bytes +=
+            step.tensors.iter().filter_map(|tensor| bytes_of(&tensor.value, symbols).ok()).sum::<u64>() as f64;
         self.cover(first);
         self.ranges.push(first..commands.len());
         self.owners.push(Some(position));
@@ -113,7 +114,13 @@ impl Probe {
     }
 
     /// Runs a list in the way that the measure needs. Gives the fault word, if it read it.
-    pub(crate) async fn run(&mut self, device: &dyn Device, list: ListId, length: usize, pause: &dyn Pause) -> Result<u32> {
+    pub(crate) async fn run(
+        &mut self,
+        device: &dyn Device,
+        list: ListId,
+        length: usize,
+        pause: &dyn Pause,
+    ) -> Result<u32> {
         self.upload += self.lap();
         let valid = |time: f64| if time < 0.0 { f64::NAN } else { time };
         let mut fault = 0;
@@ -133,7 +140,9 @@ impl Probe {
                 self.cover(length);
                 let times = device.time(list, &std::mem::take(&mut self.ranges), repeats).await?;
                 for (owner, time) in self.owners.drain(..).zip(times) {
-                    owner.into_iter().for_each(|step| self.steps[step].milliseconds += valid(time) / f64::from(repeats));
+                    owner
+                        .into_iter()
+                        .for_each(|step| self.steps[step].milliseconds += valid(time) / f64::from(repeats));
                 }
             }
         }

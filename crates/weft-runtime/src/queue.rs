@@ -55,7 +55,14 @@ pub struct Queue {
 impl Queue {
     pub fn new(context: &Rc<Context>) -> Queue {
         let (library, pool) = (Library::new(context), Rc::default());
-        Queue { context: context.clone(), library, pool, commands: Vec::new(), externals: Vec::new(), lists: Vec::new() }
+        Queue {
+            context: context.clone(),
+            library,
+            pool,
+            commands: Vec::new(),
+            externals: Vec::new(),
+            lists: Vec::new(),
+        }
     }
 
     pub fn lease(&self, bytes: u64, hint: &Hint) -> Result<Storage> {
@@ -67,7 +74,8 @@ impl Queue {
         let routine = self.library.routine(step, symbols)?;
         let mut leases = Vec::new();
         for (number, value) in routine.scratch.iter().enumerate() {
-            let lease = self.lease(bytes_of(value, symbols)?, step.hints.get(number + 1).unwrap_or(&Hint::default()))?;
+            let lease =
+                self.lease(bytes_of(value, symbols)?, step.hints.get(number + 1).unwrap_or(&Hint::default()))?;
             addresses.push(lease.address());
             leases.push(lease);
         }

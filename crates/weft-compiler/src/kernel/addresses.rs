@@ -127,6 +127,10 @@ impl KernelBuilder {
         if let Some(known) = size.as_constant().filter(|known| known.saturating_abs() <= self.largest_baked) {
             return self.constant(Scalar::int(Type::I32, known));
         }
+        self.parameter(size)
+    }
+
+    fn parameter(&mut self, size: &Dim) -> Register {
         let parameters = &mut self.kernel.parameters;
         let number = parameters.iter().position(|held| held == size).unwrap_or_else(|| {
             parameters.push(size.clone());
@@ -153,7 +157,8 @@ impl KernelBuilder {
         let a = self.index(dividend);
         if let Some(power) = divisor.as_constant().filter(|power| power.count_ones() == 1) {
             let (op, operand) = if remainder { (Binary::And, power - 1) } else { (Binary::Shr, power.ilog2().into()) };
-            let operand = self.constant(Scalar::int(Type::I32, operand));
+            let operand =
+                if power <= self.largest_baked { self.size(&operand.into()) } else { self.parameter(&operand.into()) };
             return self.integer(op, a, operand);
         }
         let b = self.index(&divisor.max(1));

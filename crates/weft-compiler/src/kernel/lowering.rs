@@ -1,10 +1,23 @@
 //! Turns expressions into instructions, on vectors wherever an expression varies with the component.
 
-use super::{Instruction, KernelBuilder, Register, Statement};
-use weft_ir::{Binary, Expr, ExprKind, Index, Scalar, Type};
+use super::{Instruction, KernelBuilder, Register, Statement, VECTOR_WIDTH};
+use weft_ir::{Binary, Expr, ExprKind, Index, Scalar, Substitution, Type};
 
 pub(super) fn varies(expr: &Expr) -> bool {
     expr.uses().has_axis(0)
+}
+
+/// A condition whose boundaries all fall between vectors, as a scalar.
+fn same_for_all_components(condition: &Expr) -> Option<Expr> {
+    let mut rule = |part: &Expr| match part.kind() {
+        ExprKind::Binary(op @ (Binary::Less | Binary::LessEqual), a, b) if varies(part) => {
+            let excess = a.as_index()? - b.as_index()? - i64::from(*op == Binary::LessEqual);
+            let rising = [(&excess / VECTOR_WIDTH).less(0), !((excess * -1 - 1) / VECTOR_WIDTH).less(0)];
+            rising.into_iter().find(|test| !varies(test))
+        }
+        _ => None,
+    };
+    Some(Substitution::new().parts(&mut rule).expr(condition)).filter(|same| !varies(same))
 }
 
 impl KernelBuilder {
@@ -65,6 +78,9 @@ impl KernelBuilder {
             ExprKind::Index(index) if ty == Type::I32 => return self.index(index),
             ExprKind::Index(index) => Instruction::Cast(self.index(index)),
             ExprKind::When(condition, a, b) if !varies(condition) => return self.lazy_choice(condition, a, b, vector),
+            ExprKind::When(condition, a, b) if let Some(same) = same_for_all_components(condition) => {
+                return self.expr_as(&same.when(a, b), vector);
+            }
             ExprKind::When(..) | ExprKind::Checked { .. } if vector => return self.by_components(expr),
             ExprKind::Checked { index, limit, fault } => return self.checked(index, limit, *fault),
             _ if vector && (expr.operands().iter().any(is_wide) || !(self.dialect.has_vector_form)(expr)) => {

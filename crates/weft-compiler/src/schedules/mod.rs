@@ -7,6 +7,7 @@ pub mod positions;
 mod reduce;
 pub mod rows;
 mod sort;
+pub mod tiling;
 
 use crate::{Dialect, Kernel};
 use weft_ir::{Combine, Dim, Node, Op, Reduce, Result, Symbols, bail, element_count};

@@ -1,9 +1,7 @@
 //! The compositions of primitives that many operators need.
 
 use super::Builder;
-use crate::{
-    Atom, Code, Combine, DType, Dim, Expr, Index, Result, Type, Value, element_count, ensure, flatten, unflatten,
-};
+use crate::{Atom, Code, Combine, DType, Dim, Expr, Index, Result, Type, Value, element_count, ensure, regroup};
 
 impl Builder {
     /// Applies a formula to each element, keeping the type.
@@ -136,19 +134,4 @@ fn split_axes(shape: &[Dim], reduced: &[usize]) -> (Vec<Dim>, Vec<Dim>, Vec<Inde
         window.push(std::mem::replace(&mut kept[axis], Index::ONE));
     }
     (kept, window, at)
-}
-
-/// The position in shape `to` of the element at `at` in shape `from`. Runs of axes with equal products are converted
-/// apart, so that an axis that a reshape leaves alone needs no proof.
-fn regroup(at: &[Index], from: &[Dim], to: &[Dim]) -> Vec<Index> {
-    let (mut result, mut start) = (Vec::new(), 0);
-    for end in 1..from.len() {
-        let (count, done) = (element_count(&from[start..end]), result.len());
-        if let Some(stop) = (done..=to.len()).find(|&stop| element_count(&to[done..stop]) == count) {
-            result.extend(unflatten(&flatten(&at[start..end], &from[start..end]), &to[done..stop]));
-            start = end;
-        }
-    }
-    result.extend(unflatten(&flatten(&at[start..], &from[start..]), &to[result.len()..]));
-    result
 }

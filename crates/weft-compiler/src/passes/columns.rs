@@ -1,0 +1,31 @@
+//! Gives every product the form that tiled schedules expect: its result's last axis is all of its columns.
+
+use super::reshaped;
+use weft_ir::{Combine, Expr, Index, MatMul, Node, Op, Reduce, Substitution, Value, axes, element_count, unflatten};
+
+pub fn put_last(node: Node) -> Vec<Node> {
+    let Op::MatMul(op) = &node.op else { return vec![node] };
+    let shape = node.value.shape();
+    let first_column =
+        |left: &Expr| (0..shape.len()).rfind(|&axis| left.uses().has_axis(axis)).map_or(0, |axis| axis + 1);
+    let has_columns = |left: &Expr| element_count(&shape[first_column(left)..]) != 1;
+    let op = if has_columns(&op.left) {
+        op.clone()
+    } else {
+        MatMul { left: op.right.clone(), right: op.left.clone(), ..op.clone() }
+    };
+    if !has_columns(&op.left) || op.left.ty().is_64_bit() || op.epilogue.ty().is_64_bit() || op.depth.is_empty() {
+        let reduce =
+            Reduce { combine: Combine::Sum, term: op.left * op.right, window: op.depth, epilogue: op.epilogue };
+        return vec![Node { op: Op::Reduce(reduce), ..node }];
+    }
+    let (kept, columns) = shape.split_at(first_column(&op.left));
+    if columns.len() == 1 {
+        return vec![Node { op: Op::MatMul(op), ..node }];
+    }
+    let result = Value::new(node.value.dtype(), &[kept, &[element_count(columns)]].concat());
+    let column = Index::axis(kept.len(), &element_count(columns));
+    let at = [axes(0, kept), unflatten(&column, columns), axes(result.rank(), &op.depth)].concat();
+    let op = Op::MatMul(op).substitute(Substitution::new().axes(&at));
+    vec![Node::new(result.clone(), op, &node.origins), reshaped(&result, &node)]
+}

@@ -1,0 +1,37 @@
+//! Applies a Map to a product or a reduction before its result is stored.
+
+use super::inline::fits;
+use super::{Constants, fused, only_position, read_by_one, reshaped};
+use crate::Dialect;
+use weft_ir::{Expr, Graph, Node, Op, Value, axes, flatten, regroup};
+
+pub fn fuse(graph: &mut Graph, constants: &Constants, dialect: Dialect) {
+    let producers = read_by_one(graph);
+    let originals = std::mem::take(&mut graph.nodes);
+    for node in &originals {
+        let mut candidates = node.op.operands().into_iter().filter(|operand| !constants.has(operand));
+        let merged = candidates.find_map(|operand| merge(&originals[*producers.get(&operand.id())?], node, dialect));
+        graph.nodes.extend(merged.unwrap_or_else(|| vec![node.clone()]));
+    }
+    graph.remove_unused();
+}
+
+fn merge(producer: &Node, reader: &Node, dialect: Dialect) -> Option<Vec<Node>> {
+    let Op::Map(body) = &reader.op else { return None };
+    let (source, shape) = (&producer.value, reader.value.shape());
+    let at = only_position(std::slice::from_ref(body), source)?;
+    let is_in_step = source.element_count() == reader.value.element_count()
+        && flatten(&at, source.shape()) == flatten(&axes(0, shape), shape);
+    if !is_in_step || reader.value.dtype().is_narrow() || body.as_load().is_some() {
+        return None;
+    }
+    let mut op = producer.op.clone();
+    let epilogue = op.epilogue_mut()?;
+    let hole = Expr::variable(0, source.dtype().compute());
+    let body = body.replace_loads(&mut |value, _| (value == source).then(|| hole.clone()));
+    let own = axes(0, source.shape());
+    let placed = if source.shape() == shape { own } else { regroup(&own, source.shape(), shape) };
+    *epilogue = body.with(&placed, std::slice::from_ref(epilogue));
+    let result = Value::new(reader.value.dtype(), source.shape());
+    fits(&op, dialect).then(|| vec![fused(&result, op, producer, reader), reshaped(&result, reader)])
+}

@@ -1,0 +1,35 @@
+//! Keeps a node within the buffers that one kernel may bind, by laying some of its operands end to end.
+
+use weft_ir::{DType, Dim, Expr, Index, Node, Op, Result, Substitution, Value, error, flatten, unflatten};
+
+pub fn respect(mut node: Node, most: usize) -> Result<Vec<Node>> {
+    let mut nodes = Vec::new();
+    loop {
+        let mut operands = node.op.operands();
+        if operands.len() <= most {
+            nodes.push(node);
+            return Ok(nodes);
+        }
+        // Bundles are newer than any operand, and so are bundled again last.
+        operands.sort_by_key(Value::id);
+        let wanted = most.min(operands.len() - most + 1);
+        let of_type = |dtype: &DType| operands.iter().filter(|value| value.dtype() == *dtype).take(wanted).collect();
+        let parts = DType::ALL.iter().map(of_type).max_by_key(Vec::<&Value>::len).filter(|parts| parts.len() > 1);
+        let parts =
+            parts.ok_or_else(|| error!(LimitExceeded, "a node reads more kinds of tensor than can be bound"))?;
+
+        let mut starts = vec![Dim::ZERO];
+        parts.iter().for_each(|part| starts.push(&starts[starts.len() - 1] + part.element_count()));
+        let bundle = Value::new(parts[0].dtype(), &starts[parts.len()..]);
+        let position = Index::axis(0, &bundle.shape()[0]);
+        let mut body = Expr::zero(bundle.dtype().compute());
+        for (part, bounds) in parts.iter().zip(starts.windows(2)).rev() {
+            body = position.less(&bounds[1]).when(part.at(&unflatten(&(&position - &bounds[0]), part.shape())), body);
+        }
+        nodes.push(Node::new(bundle.clone(), Op::Map(body), &node.origins));
+        node.op = node.op.substitute(Substitution::new().loads(&mut |value, at| {
+            let start = &starts[parts.iter().position(|part| *part == value)?];
+            Some(bundle.at(&[start + flatten(at, value.shape())]))
+        }));
+    }
+}

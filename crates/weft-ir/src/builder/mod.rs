@@ -6,7 +6,7 @@ mod primitives;
 
 use crate::{
     Code, DType, Data, Dim, Expr, Graph, Index, MAX_ELEMENTS, MAX_RANK, Node, Op, Program, Requirement, Result, Symbol,
-    Symbols, Tensor, Value, ValueId, ensure,
+    Symbols, Tensor, Value, ValueId, element_count, ensure, flatten, unflatten,
 };
 use known::Known;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,6 +18,7 @@ pub struct Builder {
     /// The graphs that enclose the one being built.
     outer: Vec<Scope>,
     known: FxHashMap<ValueId, Known>,
+    handles: FxHashMap<ValueId, u32>,
     faults: Vec<String>,
     symbol_count: u32,
     origin: Rc<str>,
@@ -46,6 +47,13 @@ impl Builder {
         Symbol { id: self.symbol_count - 1, signed }
     }
 
+    /// Whether a size holds `first` or a symbol made after it.
+    pub fn holds_symbols_from(&self, first: Symbol, size: &Dim) -> bool {
+        let mut later = Symbols::default();
+        (first.id..self.symbol_count).for_each(|id| later.set(Symbol { id, signed: false }, 1));
+        crate::Substitution::new().symbols(&later).index(size) != *size
+    }
+
     /// A new symbolic extent.
     pub fn dim(&mut self) -> Dim {
         Index::symbol(self.symbol(false))
@@ -69,7 +77,23 @@ impl Builder {
     }
 
     pub fn parked(&mut self, dtype: DType, shape: &[Dim], handle: u32) -> Result<Value> {
-        self.push(dtype, shape, Op::Constant(Data::Parked(handle)))
+        let value = self.push(dtype, shape, Op::Constant(Data::Parked(handle)))?;
+        self.handles.insert(value.id(), handle);
+        Ok(value)
+    }
+
+    /// The bytes of a uint8 tensor as elements of a narrower unsigned type. A constant is not copied.
+    pub fn unpack(&mut self, bytes: &Value, dtype: DType, shape: &[Dim]) -> Result<Value> {
+        ensure!(bytes.dtype() == DType::U8 && dtype.bits() <= 8, InvalidModel, "expected uint8, got {}", bytes.dtype());
+        let (bits, per_byte) = (dtype.bits(), 8 / dtype.bits());
+        self.same_extent(&(bytes.element_count() * per_byte), &element_count(shape), "packed and unpacked sizes")?;
+        match self.handles.get(&bytes.id()) {
+            Some(&handle) => self.parked(dtype, shape, handle),
+            None => self.generate(dtype, shape, |at| {
+                let flat = flatten(at, shape);
+                bytes.at(&unflatten(&(&flat / per_byte), bytes.shape())) >> (flat % per_byte * bits)
+            }),
+        }
     }
 
     /// Registers what to say when an index from data is out of range, for [`Expr::checked`].

@@ -5,16 +5,9 @@ use weft_ir::{Result, Value, bail};
 #[derive(Clone)]
 pub enum Item {
     Tensor(Value),
-    Sequence(Sequence),
+    Sequence(Vec<Value>),
     /// An operand that is left out, or an empty optional. A full optional is simply its content.
     Absent,
-}
-
-#[derive(Clone)]
-pub enum Sequence {
-    List(Vec<Value>),
-    /// Tensors of one shape, along a first axis whose extent may be known only when the model runs.
-    Stack(Value),
 }
 
 impl Item {

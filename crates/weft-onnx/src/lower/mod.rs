@@ -4,13 +4,13 @@ mod item;
 mod node;
 mod scope;
 
-pub(crate) use item::{Item, Sequence};
+pub(crate) use item::Item;
 pub(crate) use node::{Node, axis_in};
 
 use crate::{Extent, Model, Port};
 use rustc_hash::FxHashMap;
 use scope::{Context, Scope};
-use weft_ir::{Builder, Dim, Error, Program, Result, Substitution, Symbols, Tensor, Value, bail, ensure, error};
+use weft_ir::{Builder, DType, Dim, Error, Program, Result, Substitution, Symbols, Tensor, Value, bail, ensure, error};
 
 /// The newest version of the default domain whose operators Weft knows.
 pub const NEWEST_OPSET: i64 = 29;
@@ -67,6 +67,8 @@ pub struct Lowered {
     /// The names of the program's inputs and outputs, in order.
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
+    /// Whether the program takes one more input: a uint32 scalar that should differ from run to run.
+    pub is_random: bool,
 }
 
 impl Specialisation {
@@ -90,7 +92,9 @@ impl Model {
         let mut graph = Builder::new();
         let mut inputs = Inputs { specialisation, named: FxHashMap::default(), declared: Vec::new() };
         let bindings = inputs.declare(&ports, &mut graph)?;
-        let context = Context::new(self);
+        let is_random = self.operator_counts().iter().any(|(name, _)| crate::operators::draws_numbers(name));
+        let entropy = is_random.then(|| graph.input(DType::U32, &[])).transpose()?;
+        let context = Context::new(self, entropy);
         let items = match Scope::root(&context).lower(&self.graph, bindings, &mut graph) {
             Ok(items) => items,
             Err(error) => return inputs.needs(context.wanted.take(), error, &graph).map(Lowering::Needs),
@@ -102,6 +106,7 @@ impl Model {
             program: graph.finish(outputs.collect::<Result<_>>()?),
             inputs: inputs.declared.iter().map(|(port, _)| port.name.clone()).collect(),
             outputs: self.outputs().iter().map(|port| port.name.clone()).collect(),
+            is_random,
         }))
     }
 }

@@ -3,6 +3,8 @@
 use super::Item;
 use super::scope::Scope;
 use crate::model::{Attribute, Graph, NodeProto, dtype_of};
+use rustc_hash::FxBuildHasher;
+use std::hash::BuildHasher;
 use weft_ir::{Builder, DType, Dim, Error, Expr, Result, Scalar, Value, bail, ensure, error};
 
 pub struct Node<'a> {
@@ -56,6 +58,44 @@ impl Node<'_> {
         ensure!(shape.len() >= *least, WrongShape, "input {position} needs {least}{more} axes, but is {shape:?}");
         ensure!(shape.len() <= *ranks.end(), WrongShape, "input {position} has too many axes: {shape:?}");
         Ok(value)
+    }
+
+    /// An operand that must have this shape.
+    pub fn shaped(&self, position: usize, shape: &[Dim], graph: &mut Builder) -> Result<&Value> {
+        let value = self.ranked(position, shape.len()..=shape.len())?;
+        for (own, due) in value.shape().iter().zip(shape) {
+            graph.same_extent(own, due, &format!("an axis of input {position} and its counterpart"))?;
+        }
+        Ok(value)
+    }
+
+    pub fn optional_shaped(&self, position: usize, shape: &[Dim], graph: &mut Builder) -> Result<Option<&Value>> {
+        self.optional(position).map(|_| self.shaped(position, shape, graph)).transpose()
+    }
+
+    pub fn sequence(&self, position: usize) -> Result<&[Value]> {
+        let Item::Sequence(values) = self.item(position) else {
+            bail!(InvalidModel, "input {position} is no sequence")
+        };
+        Ok(values)
+    }
+
+    /// Refuses operands that would change the result in a way that Weft does not compute.
+    pub fn refuse_inputs(&self, positions: std::ops::Range<usize>) -> Result<()> {
+        match positions.take_while(|&position| position < self.items.len()).find(|&p| self.optional(p).is_some()) {
+            Some(position) => bail!(Unsupported, "Weft does not support its input {position}. Export it without"),
+            None => Ok(()),
+        }
+    }
+
+    /// Where a stream of random numbers starts: the same for every run if the node has a seed.
+    pub fn seed(&self) -> Result<Expr> {
+        let given = self.attribute("seed").map(|seed| (seed.ints.first(), seed.floats.first().map(|x| x.to_bits())));
+        match (given, &self.scope.context.entropy) {
+            (Some((whole, bits)), _) => Ok(whole.map_or(bits.unwrap_or(0), |&whole| whole as u32).into()),
+            (_, Some(entropy)) => Ok(entropy.at(&[]) + FxBuildHasher.hash_one(self.place) as u32),
+            _ => bail!(Internal, "the program has no source of random numbers"),
+        }
     }
 
     /// The element of an operand that must have just one, whatever its rank.

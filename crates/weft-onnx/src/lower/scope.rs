@@ -18,14 +18,16 @@ pub struct Context<'a> {
     functions: FxHashMap<&'a str, usize>,
     /// The value that lowering stopped at because it is not a constant.
     pub wanted: Cell<Option<Value>>,
+    /// What random operators without a seed start from.
+    pub entropy: Option<Value>,
     node_count: Cell<usize>,
 }
 
 impl<'a> Context<'a> {
-    pub fn new(model: &'a Model) -> Self {
+    pub fn new(model: &'a Model, entropy: Option<Value>) -> Self {
         let functions =
             model.functions.iter().enumerate().rev().map(|(position, function)| (&*function.name, position));
-        Context { model, functions: functions.collect(), wanted: Cell::new(None), node_count: Cell::new(0) }
+        Context { model, entropy, functions: functions.collect(), wanted: Cell::new(None), node_count: Cell::new(0) }
     }
 
     fn function(&self, node: &NodeProto) -> Option<&'a Function> {

@@ -48,7 +48,7 @@ fn compare(node: &Node, graph: &mut Builder, formula: Formula) -> Result<Value> 
 fn fold(node: &Node, graph: &mut Builder, formula: Formula) -> Result<Value> {
     let first = node.input(0)?;
     let all = fold_widened(node, graph, formula)?;
-    if all.dtype() == first.dtype() { Ok(all) } else { graph.generate(first.dtype(), all.shape(), |at| all.at(at)) }
+    converted(&all, first.dtype(), graph)
 }
 
 /// Partial results stay in the compute type, where a float16 sum does not overflow.

@@ -1,7 +1,7 @@
 //! What the tests share: running a model under the reference evaluator.
 
 use weft_ir::evaluate::evaluate;
-use weft_ir::{Result, Tensor};
+use weft_ir::{DType, Result, Tensor};
 use weft_onnx::{Decoder, Lowered, Lowering, Model, Specialisation};
 
 pub type Feeds = Vec<(String, Tensor)>;
@@ -31,6 +31,7 @@ pub fn lower(model: &Model, feeds: &Feeds) -> Result<Lowered> {
 pub fn run(file: &[u8], feeds: &Feeds) -> Result<Feeds> {
     let mut parked = Vec::new();
     let lowered = lower(&Decoder::decode(file, &mut parked)?, feeds)?;
-    let inputs: Vec<Tensor> = lowered.inputs.iter().map(|name| feed(feeds, name).clone()).collect();
+    let mut inputs: Vec<Tensor> = lowered.inputs.iter().map(|name| feed(feeds, name).clone()).collect();
+    inputs.extend(lowered.is_random.then(|| Tensor::from_ints(DType::U32, &[], &[1])));
     Ok(lowered.outputs.into_iter().zip(evaluate(&lowered.program, &parked, &inputs)?).collect())
 }

@@ -1,0 +1,112 @@
+//! Boxes: suppressing those that overlap, and pooling within them.
+
+use super::indexing::coordinate;
+use super::prelude::*;
+use super::sampling::{linear_taps, sum, weighted_pixels};
+
+pub const OPERATORS: &[Operator] = &[
+    Operator::single("NonMaxSuppression", &[Float, Float, AnyInteger, AnyFloat], non_max_suppression),
+    Operator::single("RoiAlign", &[Float, Float, AnyInteger], roi_align),
+    Operator::single("MaxRoiPool", &[Float], max_roi_pool),
+];
+
+/// Where a box starts and ends along each axis.
+type Edges = [[Expr; 2]; 2];
+
+fn overlap(a: &Edges, b: &Edges) -> Expr {
+    let area = |edges: &Edges| (&edges[0][1] - &edges[0][0]) * (&edges[1][1] - &edges[1][0]);
+    let shared = |axis: usize| (a[axis][1].min(&b[axis][1]) - a[axis][0].max(&b[axis][0])).max(0);
+    let common = shared(0) * shared(1);
+    common.greater(0).select(&common / (area(a) + area(b) - &common), 0)
+}
+
+fn non_max_suppression(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (scores, is_centred) = (node.ranked(1, 3..=3)?, node.flag_or("center_point_box", false)?);
+    let (shape, count) = (scores.shape(), &scores.shape()[2]);
+    let boxes = node.shaped(0, &list![shape[0], count, 4], graph)?;
+    let mut setting = |position: usize| node.optional(position).map(|_| node.single(position, graph)).transpose();
+    let (most, threshold, least_score) = (setting(2)?.unwrap_or(0.into()), setting(3)?.unwrap_or(0.into()), setting(4)?);
+
+    let order = graph.sort(&shape[..2], count, count, true, |row, place| scores.at(&list![..row, place]))?;
+    let ranked = |at: &[Index], place: &Index| Index::from_expr(&order.at(&list![..at[..2], place]));
+    let edges = |at: &[Index], place: &Index| -> Edges {
+        [0, 1].map(|axis| match [axis, axis + 2].map(|part| boxes.at(&list![at[0], ranked(at, place), part])) {
+            [centre, size] if is_centred => [&centre - &size * 0.5, centre + size * 0.5],
+            [one, other] => [one.min(&other), one.max(other)],
+        })
+    };
+    let kept = graph.suppress(&shape[..2], count, |at, earlier| {
+        let eligible = least_score.map_or(true.into(), |least| scores.at(&list![..at[..2], ranked(at, &at[2])]).greater(least));
+        [eligible, overlap(&edges(at, &at[2]), &edges(at, earlier)).greater(threshold)]
+    })?;
+    let so_far = graph.scan(DType::I32, shape, 2, Combine::Sum, |at| kept.at(at))?;
+    let chosen = graph.compact(&scores.element_count(), &|flat| {
+        let at = unflatten(flat, shape);
+        kept.at(&at).equal(1) & most.greater_equal(so_far.at(&at))
+    })?;
+    graph.generate(DType::I64, &list![chosen.shape()[0], 3], |at| {
+        let flat = chosen.at(&at[..1]);
+        at[1].equal(2).select(order.at(&unflatten(&Index::from_expr(&flat), shape)), coordinate(&flat, shape, &at[1]))
+    })
+}
+
+fn roi_align(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (x, regions) = (node.ranked(0, 4..=4)?, &node.ranked(1, 2..=2)?.shape()[0]);
+    let (boxes, images) = (node.shaped(1, &list![regions, 4], graph)?, node.shaped(2, &list![regions], graph)?);
+    let bins = [node.count_or("output_height", Some(1))?, node.count_or("output_width", Some(1))?];
+    let (scale, ratio) = (node.float_or("spatial_scale", 1.0)?, node.int_or("sampling_ratio", 0)?.clamp(0, 1 << 12));
+    let transform = node.choice("coordinate_transformation_mode", &["half_pixel", "output_half_pixel"])?;
+    let (is_centred, is_max) = (node.opset >= 16 && transform == "half_pixel", node.choice("mode", &["avg", "max"])? == "max");
+    let corner = |region: &Index, part: usize| boxes.at(&list![region, part]) * scale - if is_centred { 0.5 } else { 0.0 };
+    let bin_size = |region: &Index, axis: usize| {
+        let size = corner(region, 3 - axis) - corner(region, 1 - axis);
+        if is_centred { size } else { size.max(1) }.binary(weft_ir::Binary::Div, &bins[axis].into())
+    };
+    let samples = |region: &Index, axis: usize| if ratio > 0 { Expr::from(ratio as i32) } else { bin_size(region, axis).ceil().cast(Type::I32) };
+    let mut window = vec![Dim::from(ratio); 2];
+    for axis in (0..2).filter(|_| ratio == 0) {
+        let most = graph.reduce(DType::I32, &[], &list![regions], Combine::Max, |_, region| samples(&region[0], axis))?;
+        window[axis] = graph.dims(&most)?.remove(0).max(1);
+    }
+
+    let (shape, fault) = (list![regions, x.shape()[1], bins[0], bins[1]], graph.fault("a region names no image of the batch"));
+    let combine = if is_max { Combine::Max } else { Combine::Sum };
+    let pooled = graph.reduce(x.dtype().widened(), &shape, &window, combine, |at, sample| {
+        let (mut exists, mut is_near, mut taps) = (Expr::from(true), Expr::from(true), Vec::new());
+        for axis in 0..2 {
+            let (count, extent, size) = (samples(&at[0], axis), &x.shape()[axis + 2], bin_size(&at[0], axis));
+            let place = corner(&at[0], 1 - axis) + &size * &at[axis + 2] + (size.like(0.5) + &sample[axis]) * &size / &count;
+            exists = exists & count.greater(&sample[axis]);
+            is_near = is_near & place.greater_equal(-1) & place.less_equal(extent);
+            taps.push(linear_taps(&place.clamp(0, extent - 1)));
+        }
+        let parts = weighted_pixels(x, &[images.at(&at[..1]).checked(&x.shape()[0], fault), at[1].clone()], &taps);
+        let value = if is_max { parts[0].max(&parts[1]).max(&parts[2]).max(&parts[3]) } else { sum(parts) };
+        exists.when(is_near.select(&value, 0), combine.identity(value.ty()))
+    })?;
+    graph.generate(x.dtype(), &shape, |at| {
+        let count = samples(&at[0], 0).max(0) * samples(&at[0], 1).max(0);
+        count.equal(0).select(0, if is_max { pooled.at(at) } else { pooled.at(at) / &count })
+    })
+}
+
+fn max_roi_pool(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (x, regions) = (node.ranked(0, 4..=4)?, &node.ranked(1, 2..=2)?.shape()[0]);
+    let (boxes, scale) = (node.shaped(1, &list![regions, 5], graph)?, node.float_or("spatial_scale", 1.0)?);
+    let bins = super::windows::listed(node, "pooled_shape", 2, 1)?;
+    let (shape, fault) = (list![regions, x.shape()[1], bins[0], bins[1]], graph.fault("a region names no image of the batch"));
+    let bounds = |at: &[Index], axis: usize| {
+        let [start, end] = [2 - axis, 4 - axis].map(|part| (boxes.at(&list![at[0], part]) * scale + 0.5).floor());
+        let size = (end - &start + 1.0).max(1) / bins[axis];
+        [(&size * &at[axis + 2]).floor(), (&size * (&at[axis + 2] + 1)).ceil()].map(|edge| (edge + &start).clamp(0, &x.shape()[axis + 2]))
+    };
+    let maxima = graph.reduce(x.dtype().widened(), &shape, &x.shape()[2..], Combine::Max, |at, pixel| {
+        let covers = |axis: usize| bounds(at, axis)[0].less_equal(&pixel[axis]) & bounds(at, axis)[1].greater(&pixel[axis]);
+        let image = boxes.at(&list![at[0], 0]).checked(&x.shape()[0], fault);
+        (covers(0) & covers(1)).when(x.at(&list![image, at[1], ..pixel]), f64::NEG_INFINITY)
+    })?;
+    graph.generate(x.dtype(), &shape, |at| {
+        let is_filled = |axis: usize| bounds(at, axis)[0].less(&bounds(at, axis)[1]);
+        (is_filled(0) & is_filled(1)).select(maxima.at(at), 0)
+    })
+}

@@ -1,0 +1,190 @@
+//! ONNX Runtime's attention operators.
+
+use super::attention::{Heads, PAST_THE_TABLE, after_past, join_heads, rotated, soft_capped, split_heads};
+use super::prelude::*;
+use super::products::product;
+use super::quantisation::{integer_product, rescaled};
+use super::sequences::stacked;
+use super::slices::{joined, pieces};
+
+pub const OPERATORS: &[Operator] = &[
+    Operator::several("com.microsoft.Attention", &[Float, Float, Float, AnyInteger, Float, Float, Any], packed_attention),
+    Operator::several("com.microsoft.QAttention", &[Any], quantised_attention),
+    Operator::several("com.microsoft.MultiHeadAttention", &[Float, Float, Float, Float, AnyInteger, Float], multi_head_attention),
+    Operator::several("com.microsoft.GroupQueryAttention", &[Any], group_query_attention),
+    Operator::single("com.microsoft.RotaryEmbedding", &[Float, AnyInteger, Float], rotary_embedding),
+];
+
+/// Attends under ONNX Runtime's masks: lengths, ends and starts, or flags for keys. The result has its heads joined.
+fn attend(node: &Node, heads: &Heads, mask: Option<&Value>, bias: Option<&Value>, graph: &mut Builder) -> Result<Value> {
+    let scores = heads.scores(node, graph)?;
+    let (shape, penalty) = (scores.shape(), node.float_or("mask_filter_value", -10000.0)?);
+    let flags = match mask.map(|mask| (mask, mask.shape())) {
+        None => graph.scalar(DType::Bool, true)?,
+        Some((bounds, [count])) => {
+            let is_listed = count.equal(&shape[0]) | count.equal(&shape[0] * 2);
+            graph.require(is_listed, Code::Unsupported, "Weft does not support a mask of {} lengths", &[count])?;
+            graph.generate(DType::Bool, &list![shape[0], 1, 1, shape[3]], |at| {
+                let start = shape[0].less(count).when(bounds.at(&[&shape[0] + &at[0]]), 0);
+                bounds.at(&at[..1]).greater(&at[3]) & start.less_equal(&at[3])
+            })?
+        }
+        Some((flags, [batch, keys])) => graph.reshape(flags, &list![batch, 1, 1, keys])?,
+        Some((flags, [batch, queries, keys])) => graph.reshape(flags, &list![batch, 1, queries, keys])?,
+        Some((_, other)) => bail!(Unsupported, "Weft does not support a mask of shape {other:?}"),
+    };
+    let (flags, bias) = (graph.broadcast_to(&flags, shape)?, bias.map(|bias| graph.broadcast_to(bias, shape)).transpose()?);
+    let is_causal = node.flag_or("unidirectional", false)?;
+    let masked = graph.generate(scores.dtype(), shape, |at| {
+        let score = scores.at(at) + element_or(bias.as_ref(), at, 0.0);
+        let is_future = (&at[2] + &shape[3] - &shape[2]).less(&at[3]) & is_causal;
+        is_future.select(f32::MIN, flags.at(at).cast(Type::Bool).select(&score, &score + penalty))
+    })?;
+    let weights = graph.softmax(&masked, &[3])?;
+    join_heads(&heads.mix(&weights, graph)?, graph)
+}
+
+/// `positions` are those of the mask, the past and the bias of the scores.
+fn attend_packed(node: &Node, projected: &Value, positions: [usize; 3], graph: &mut Builder) -> Result<Vec<Value>> {
+    for setting in ["do_rotary", "past_present_share_buffer"] {
+        ensure!(!node.flag_or(setting, false)?, Unsupported, "Weft does not support \"{setting}\" here");
+    }
+    ensure!(projected.rank() == 3, WrongShape, "its input needs 3 axes, and its weights 2");
+    let bias = node.optional_shaped(2, &projected.shape()[2..], graph)?;
+    let all = graph.generate(projected.dtype(), projected.shape(), |at| projected.at(at) + element_or(bias, &at[2..], 0.0))?;
+    let sizes = node.ints("qkv_hidden_sizes")?.filter(|sizes| sizes.len() == 3);
+    let parts = pieces(&all, 2, &sizes.map_or(vec![&all.shape()[2] / 3; 3], crate::weights::dims), graph)?;
+    let mut parts = parts.iter().map(|part| split_heads(node, part, "num_heads", graph)).collect::<Result<Vec<_>>>()?;
+    if node.optional(positions[1]).is_some() {
+        let past = node.ranked(positions[1], 5..=5)?;
+        for (old, new) in pieces(past, 0, &list![1, 1], graph)?.iter().zip(&mut parts[1..]) {
+            let old = graph.reshape(old, &past.shape()[1..])?;
+            *new = joined(&[&old, new], 2, graph)?;
+        }
+    }
+    let heads = Heads { query: &parts[0], key: &parts[1], value: &parts[2] };
+    let result = attend(node, &heads, node.optional(positions[0]), node.optional(positions[2]), graph)?;
+    [Ok(result)].into_iter().chain(node.has_output(1).then(|| stacked(&parts[1..], 0, graph))).collect()
+}
+
+fn packed_attention(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
+    let projected = product(node.input(0)?, node.input(1)?, node.input(0)?.dtype(), graph)?;
+    attend_packed(node, &projected, [3, 4, 5], graph)
+}
+
+fn quantised_attention(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
+    let sums = integer_product([node.input(0)?, node.input(1)?], [node.optional(6), node.optional(7)], graph)?;
+    let projected = rescaled(&sums, [(node.input(3)?, -2), (node.input(4)?, -1)], graph)?;
+    attend_packed(node, &converted(&projected, node.input(3)?.dtype(), graph)?, [5, 8, usize::MAX], graph)
+}
+
+fn multi_head_attention(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
+    node.refuse_inputs(8..usize::MAX)?;
+    let is_packed = node.optional(2).is_none();
+    ensure!(!is_packed, Unsupported, "Weft does not support packed keys and values here. Export them apart");
+    let (bias, mut start, mut parts) = (node.optional(3), Dim::ZERO, Vec::new());
+    for position in 0..3 {
+        let mut x = node.ranked(position, 3..=4)?.clone();
+        // Keys and values that come as heads have had their bias.
+        if let (Some(_), [_, _, width]) = (bias, x.shape()) {
+            let (bias, end) = (node.ranked(3, 1..=1)?, &start + width);
+            graph.require(end.less_equal(&bias.shape()[0]), Code::WrongShape, "the bias is too short", &[])?;
+            x = graph.generate(x.dtype(), x.shape(), |at| x.at(at) + bias.at(&[&start + &at[2]]))?;
+            start = end;
+        }
+        parts.push(split_heads(node, &x, "num_heads", graph)?);
+    }
+    let (key, value) = (after_past(node, 6, &parts[1], graph)?, after_past(node, 7, &parts[2], graph)?);
+    let result = attend(node, &Heads { query: &parts[0], key: &key, value: &value }, node.optional(4), node.optional(5), graph)?;
+    Ok(vec![result, key, value])
+}
+
+/// Turns heads by the tables at `tables` and after it, at the position that `position` gives for a batch and a token.
+fn rotated_by_tables(
+    node: &Node,
+    x: &Value,
+    tables: usize,
+    interleaved: &str,
+    position: &dyn Fn(&Index, &Index) -> Expr,
+    graph: &mut Builder,
+) -> Result<Value> {
+    let cosines = node.ranked(tables, 2..=2)?;
+    let (sines, fault) = (node.shaped(tables + 1, cosines.shape(), graph)?, graph.fault(PAST_THE_TABLE));
+    let asked = node.int_or("rotary_embedding_dim", 0)?;
+    let pairs = if asked > 0 { cosines.shape()[1].min(asked / 2) } else { cosines.shape()[1].clone() };
+    let angle = |batch: &Index, token: &Index, pair: &Index| {
+        [cosines, sines].map(|table| table.at(&list![position(batch, token).checked(&cosines.shape()[0], fault), pair]))
+    };
+    rotated(x, &pairs, node.flag_or(interleaved, false)?, &angle, graph)
+}
+
+fn rotary_embedding(node: &Node, graph: &mut Builder) -> Result<Value> {
+    ensure!(!node.flag_or("is_packed_batching", false)?, Unsupported, "Weft does not support packed batches");
+    let (given, positions) = (node.ranked(0, 3..=4)?, node.input(1)?);
+    let x = match given.shape() {
+        [batch, length, hidden] if node.int_or("num_heads", 0)? == 0 => {
+            let width = &node.ranked(2, 2..=2)?.shape()[1] * 2;
+            let split = graph.reshape(given, &list![batch, length, hidden / width.max(1), width])?;
+            graph.transpose(&split, &[0, 2, 1, 3])?
+        }
+        _ => split_heads(node, given, "num_heads", graph)?,
+    };
+    let (is_offset, positions) = (positions.rank() < 2, graph.broadcast_to(positions, &list![x.shape()[0], x.shape()[2]])?);
+    let position = |batch: &Index, token: &Index| positions.at(&list![batch, token]) + token * i64::from(is_offset);
+    let result = rotated_by_tables(node, &x, 2, "interleaved", &position, graph)?;
+    if given.rank() == 3 { join_heads(&result, graph) } else { Ok(result) }
+}
+
+fn group_query_attention(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
+    node.refuse_inputs(11..usize::MAX)?;
+    let is_plain = node.int_or("smooth_softmax", 0)? <= 0 && !node.flag_or("sliding_window_cache", false)?;
+    ensure!(is_plain, Unsupported, "Weft does not support a smooth softmax or a circular cache");
+    let given = node.ranked(0, 3..=3)?;
+    let [batch, length, hidden] = [0, 1, 2].map(|axis| &given.shape()[axis]);
+    let (heads, shared) = (node.count_or("num_heads", None)?, node.count_or("kv_num_heads", None)?);
+    let parts = match node.optional(1) {
+        Some(key) => vec![given.clone(), node.shaped(1, &replaced(given.shape(), 2, hidden / heads * shared), graph)?.clone(), node.shaped(2, key.shape(), graph)?.clone()],
+        None => pieces(given, 2, &[heads, shared, shared].map(|count| hidden / (heads + 2 * shared) * count), graph)?,
+    };
+    let names = ["num_heads", "kv_num_heads", "kv_num_heads"];
+    let mut parts = parts.iter().zip(names).map(|(x, name)| split_heads(node, x, name, graph)).collect::<Result<Vec<_>>>()?;
+
+    // How many tokens of each batch come before the new ones. A first prompt has none, however it is padded.
+    let (total, lasts) = (node.dim(6, graph)?, graph.reshape(node.input(5)?, &list![batch])?);
+    let held = node.optional(3).and_then(|past| past.shape().get(2)).map_or(Dim::ZERO, Dim::clone);
+    let room = held.max(&total);
+    graph.require(length.less_equal(&room), Code::WrongShape, "{} new tokens exceed the total of {}", &[length, &room])?;
+    let fault = graph.fault("the sequence lengths do not fit the cache. Check the attention mask");
+    let earlier = graph.generate(DType::I32, &list![batch], |at| {
+        let count = length.equal(&total).select(0, lasts.at(at) + 1 - length);
+        count.checked(&(held.min(&room - length) + 1), fault).expr()
+    })?;
+    let earlier = |batch: &Index| Index::from_expr(&earlier.at(&list![batch]));
+    if node.flag_or("do_rotary", false)? {
+        let listed = node.optional_shaped(9, &list![batch, length], graph)?;
+        let position = |batch: &Index, token: &Index| listed.map_or((earlier(batch) + token).expr(), |all| all.at(&list![batch, token]));
+        for part in &mut parts[..2] {
+            *part = rotated_by_tables(node, part, 7, "rotary_interleaved", &position, graph)?;
+        }
+    }
+    for (new, position) in parts[1..].iter_mut().zip([3, 4]) {
+        let past = node.optional_shaped(position, &replaced(new.shape(), 2, &held), graph)?;
+        *new = graph.generate(new.dtype(), &replaced(new.shape(), 2, &room), |at| {
+            let token = &at[2] - earlier(&at[0]);
+            let old = at[2].less(&held).when(element_or(past, at, 0.0).cast(new.dtype().compute()), 0);
+            token.within(length).when(new.at(&replaced(at, 2, &token)), old)
+        })?;
+    }
+
+    let heads = Heads { query: &parts[0], key: &parts[1], value: &parts[2] };
+    let scores = soft_capped(node, &heads.scores(node, graph)?, graph)?;
+    let bias = node.optional(10).map(|bias| graph.broadcast_to(bias, scores.shape())).transpose()?;
+    let (window, is_causal) = (node.int_or("local_window_size", -1)?.min(1 << 30), node.flag_or("causal", true)?);
+    let masked = graph.generate(scores.dtype(), scores.shape(), |at| {
+        let distance = earlier(&at[0]) + &at[2] - &at[3];
+        let exists = if is_causal { !distance.less(0) } else { lasts.at(&at[..1]).greater_equal(&at[3]) };
+        (exists & (distance.less(window) | (window <= 0))).select(scores.at(at) + element_or(bias.as_ref(), at, 0.0), f64::NEG_INFINITY)
+    })?;
+    let weights = graph.softmax(&masked, &[3])?;
+    Ok(vec![join_heads(&heads.mix(&weights, graph)?, graph)?, parts[1].clone(), parts[2].clone()])
+}

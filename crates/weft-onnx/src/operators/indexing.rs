@@ -1,0 +1,190 @@
+//! Reading and writing at positions that come from data.
+
+use super::prelude::*;
+use super::slices::from_either_end;
+
+const SCATTER: &[super::table::Operand] = &[Same, AnyInteger, Same];
+
+pub const OPERATORS: &[Operator] = &[
+    Operator::single("Gather", &[Any, AnyInteger], gather),
+    Operator::single("GatherElements", &[Any, AnyInteger], gather_elements),
+    Operator::single("GatherND", &[Any, AnyInteger], gather_nd),
+    Operator::single("Scatter", SCATTER, scatter_elements),
+    Operator::single("ScatterElements", SCATTER, scatter_elements),
+    Operator::single("ScatterND", SCATTER, scatter_nd),
+    Operator::single("TensorScatter", &[Same, Same, AnyInteger], tensor_scatter),
+    Operator::single("OneHot", &[Any], one_hot),
+    Operator::single("ReverseSequence", &[Any, AnyInteger], reverse_sequence),
+    Operator::single("Compress", &[Any, Bool], compress),
+    Operator::single("NonZero", &[Any], non_zero),
+];
+
+/// Turns indices from data, which may count from the end, into positions along one axis.
+pub struct Bound {
+    extent: Dim,
+    fault: u32,
+}
+
+impl Bound {
+    pub fn new(extent: &Dim, graph: &mut Builder) -> Bound {
+        let size = extent.as_constant().map_or("the axis".into(), |size| format!("the {size} entries"));
+        let message = format!("an index lies outside {size} that it selects from. Check the inputs, such as token ids");
+        Bound { extent: extent.clone(), fault: graph.fault(&message) }
+    }
+
+    pub fn position(&self, index: &Expr) -> Index {
+        index.less(0).select(index + &self.extent, index).checked(&self.extent, self.fault)
+    }
+}
+
+fn gather(node: &Node, graph: &mut Builder) -> Result<Value> {
+    gathered(node.input(0)?, node.input(1)?, node.axis_or(0, node.input(0)?.rank())?, graph)
+}
+
+pub fn gathered(x: &Value, indices: &Value, axis: usize, graph: &mut Builder) -> Result<Value> {
+    let (extent, end) = (&x.shape()[axis], axis + indices.rank());
+    let shape = list![..x.shape()[..axis], ..indices.shape(), ..x.shape()[axis + 1..]];
+    let position = if indices.element_count() == 1 && graph.elements(indices).is_some() {
+        let index = graph.dims(indices)?.remove(0);
+        let position = from_either_end(&index, extent);
+        let message = "index {} lies outside an axis of {} elements";
+        graph.require(position.within(extent), Code::IndexOutOfRange, message, &[&index, extent])?;
+        position
+    } else {
+        Bound::new(extent, graph).position(&indices.at(&weft_ir::axes(axis, indices.shape())))
+    };
+    graph.generate(x.dtype(), &shape, |at| x.at(&list![..at[..axis], position, ..at[end..]]))
+}
+
+/// The axis, and its bound, for indices that pair with elements.
+fn paired_axis(node: &Node, graph: &mut Builder) -> Result<(usize, Bound)> {
+    let x = node.input(0)?;
+    let (indices, axis) = (node.ranked(1, x.rank()..=x.rank())?, node.axis_or(0, x.rank())?);
+    for (_, (own, most)) in indices.shape().iter().zip(x.shape()).enumerate().filter(|(other, _)| *other != axis) {
+        graph.require(own.less_equal(most), Code::WrongShape, "{} indices face an axis of {}", &[own, most])?;
+    }
+    Ok((axis, Bound::new(&x.shape()[axis], graph)))
+}
+
+fn gather_elements(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (x, indices, (axis, bound)) = (node.input(0)?, node.input(1)?, paired_axis(node, graph)?);
+    graph.generate(x.dtype(), indices.shape(), |at| x.at(&replaced(at, axis, bound.position(&indices.at(at)))))
+}
+
+/// Indices whose last axis holds coordinates, for the axes of a tensor from `first` on.
+struct Coordinates<'a> {
+    indices: &'a Value,
+    bounds: Vec<Bound>,
+    /// The indices' other axes, then those of the slice that each selects.
+    shape: Vec<Dim>,
+}
+
+impl<'a> Coordinates<'a> {
+    fn new(node: &'a Node, first: usize, graph: &mut Builder) -> Result<Self> {
+        let (x, indices) = (node.input(0)?, node.ranked(1, first + 1..=MAX_RANK)?);
+        let (rows, count) = indices.shape().split_at(indices.rank() - 1);
+        let end = first + node.fixed(&count[0], graph)? as usize;
+        ensure!(end <= x.rank(), WrongShape, "{end} coordinates cannot address {:?}", x.shape());
+        for (own, due) in rows.iter().zip(&x.shape()[..first]) {
+            graph.same_extent(own, due, "the batch axes")?;
+        }
+        let bounds = x.shape()[first..end].iter().map(|extent| Bound::new(extent, graph)).collect();
+        Ok(Coordinates { indices, bounds, shape: list![..rows, ..x.shape()[end..]] })
+    }
+
+    fn position(&self, at: &[Index], first: usize) -> Vec<Index> {
+        let (row, within) = at.split_at(self.indices.rank() - 1);
+        let chosen = self.bounds.iter().enumerate().map(|(n, bound)| bound.position(&self.indices.at(&list![..row, n])));
+        list![..at[..first], ..chosen.collect::<Vec<_>>(), ..within]
+    }
+}
+
+fn gather_nd(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (x, batches) = (node.input(0)?, node.int_or("batch_dims", 0)?.clamp(0, MAX_RANK as i64) as usize);
+    let coordinates = Coordinates::new(node, batches, graph)?;
+    graph.generate(x.dtype(), &coordinates.shape, |at| x.at(&coordinates.position(at, batches)))
+}
+
+fn reduction(node: &Node) -> Result<Option<Combine>> {
+    Ok(match node.choice("reduction", &["none", "add", "mul", "max", "min"])? {
+        "add" => Some(Combine::Sum),
+        "mul" => Some(Combine::Product),
+        "max" => Some(Combine::Max),
+        "min" => Some(Combine::Min),
+        _ => None,
+    })
+}
+
+fn scatter_elements(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (indices, (axis, bound)) = (node.input(1)?, paired_axis(node, graph)?);
+    let updates = node.shaped(2, indices.shape(), graph)?;
+    graph.scatter(node.input(0)?, indices.shape(), reduction(node)?, |at| {
+        (true.into(), replaced(at, axis, bound.position(&indices.at(at))), updates.at(at))
+    })
+}
+
+fn scatter_nd(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let coordinates = Coordinates::new(node, 0, graph)?;
+    let updates = node.shaped(2, &coordinates.shape, graph)?;
+    graph.scatter(node.input(0)?, &coordinates.shape, reduction(node)?, |at| {
+        (true.into(), coordinates.position(at, 0), updates.at(at))
+    })
+}
+
+fn tensor_scatter(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let cache = node.ranked(0, 2..=MAX_RANK)?;
+    let (axis, wraps) = (node.axis_or(-2, cache.rank())?, node.choice("mode", &["linear", "circular"])? == "circular");
+    let length = &node.ranked(1, cache.rank()..=cache.rank())?.shape()[axis];
+    let update = node.shaped(1, &replaced(cache.shape(), axis, length), graph)?;
+    let (starts, room) = (node.optional_shaped(2, &cache.shape()[..1], graph)?, &cache.shape()[axis]);
+    let fault = graph.fault("a write passes the end of the cache. Use a longer cache");
+    graph.scatter(cache, update.shape(), None, |at| {
+        let place = element_or(starts, &at[..1], 0.0).cast(Type::I64) + &at[axis];
+        let place = if wraps { place % room } else { place };
+        (true.into(), replaced(at, axis, place.checked(room, fault)), update.at(at))
+    })
+}
+
+fn one_hot(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (indices, values) = (node.input(0)?, node.shaped(2, &[2.into()], graph)?);
+    let (axis, depth) = (node.axis_or(-1, indices.rank() + 1)?, node.single(1, graph)?);
+    let depth = graph.scalar(DType::I64, depth)?;
+    let depth = graph.dims(&depth)?.remove(0);
+    graph.generate(values.dtype(), &list![..indices.shape()[..axis], depth, ..indices.shape()[axis..]], |at| {
+        let index = indices.at(&list![..at[..axis], ..at[axis + 1..]]).cast(Type::I64);
+        (index.equal(&at[axis]) | index.equal(&at[axis] - &depth)).select(values.at(&list![1]), values.at(&list![0]))
+    })
+}
+
+fn reverse_sequence(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let x = node.ranked(0, 2..=MAX_RANK)?;
+    let (batch, time) = (axis_in(node.int_or("batch_axis", 1)?, 2)?, axis_in(node.int_or("time_axis", 0)?, 2)?);
+    let lengths = node.shaped(1, &x.shape()[batch..=batch], graph)?;
+    let fault = graph.fault("a sequence's length exceeds the time axis");
+    graph.generate(x.dtype(), x.shape(), |at| {
+        let length = lengths.at(&at[batch..=batch]).checked(&(&x.shape()[time] + 1), fault);
+        x.at(&replaced(at, time, Index::from_expr(&at[time].less(&length).select(&length - 1 - &at[time], &at[time]))))
+    })
+}
+
+fn compress(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (x, condition) = (node.input(0)?, node.ranked(1, 1..=1)?);
+    let x = if node.has("axis") { x.clone() } else { graph.reshape(x, &[x.element_count()])? };
+    let axis = node.axis_or(0, x.rank())?;
+    let kept = graph.compact(&condition.shape()[0].min(&x.shape()[axis]), &|place| condition.at(&list![place]))?;
+    let shape = replaced(x.shape(), axis, &kept.shape()[0]);
+    graph.generate(x.dtype(), &shape, |at| x.at(&replaced(at, axis, Index::from_expr(&kept.at(&at[axis..=axis])))))
+}
+
+/// The coordinates of flat positions: `part` chooses the axis.
+pub fn coordinate(flat: &Expr, shape: &[Dim], part: &Index) -> Expr {
+    let all = unflatten(&Index::from_expr(&flat.max(0)), shape).into_iter().enumerate();
+    all.fold(0.into(), |others, (axis, index)| part.equal(axis).select(index, others))
+}
+
+fn non_zero(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let x = node.input(0)?;
+    let found = graph.compact(&x.element_count(), &|flat| x.at(&unflatten(flat, x.shape())).cast(Type::Bool))?;
+    let shape = list![x.rank().max(1), found.shape()[0]];
+    graph.generate(DType::I64, &shape, |at| coordinate(&found.at(&at[1..]), x.shape(), &at[0]))
+}

@@ -1,0 +1,135 @@
+//! Softmax and the norms, spelled as reductions. The compiler makes one kernel of each.
+
+use super::prelude::*;
+use super::reductions::{count_over, log_sum_exp, position_of};
+
+pub const OPERATORS: &[Operator] = &[
+    Operator::single("Softmax", &[Float], |node, graph| along_axis(node, graph, |x, axis, graph| graph.softmax(x, &[axis]))),
+    Operator::single("LogSoftmax", &[Float], |node, graph| along_axis(node, graph, log_softmax)),
+    Operator::single("Hardmax", &[Float], |node, graph| along_axis(node, graph, hardmax)),
+    Operator::several("LayerNormalization", &[AnyFloat], |node, graph| layer_norm(node, graph, true)),
+    Operator::several("RMSNormalization", &[AnyFloat], |node, graph| layer_norm(node, graph, false)),
+    Operator::several("SimplifiedLayerNormalization", &[AnyFloat], |node, graph| layer_norm(node, graph, false)),
+    Operator::single("BatchNormalization", &[AnyFloat], batch_norm),
+    Operator::single("InstanceNormalization", &[Float], instance_norm),
+    Operator::single("GroupNormalization", &[Float], group_norm),
+    Operator::single("MeanVarianceNormalization", &[Float], mean_variance_norm),
+    Operator::single("LpNormalization", &[Float], lp_norm),
+    Operator::single("LRN", &[Float], local_response_norm),
+];
+
+/// Before opset 13, the axis stands for itself and all that follow.
+fn along_axis(node: &Node, graph: &mut Builder, rule: fn(&Value, usize, &mut Builder) -> Result<Value>) -> Result<Value> {
+    let x = node.input(0)?;
+    if node.opset >= 13 {
+        return rule(x, node.axis_or(-1, x.rank())?, graph);
+    }
+    let axis = node.axis_or(1.min(x.rank() as i64 - 1), x.rank())?;
+    let rows = graph.reshape(x, &list![..x.shape()[..axis], element_count(&x.shape()[axis..])])?;
+    let result = rule(&rows, axis, graph)?;
+    graph.reshape(&result, x.shape())
+}
+
+pub fn log_softmax(x: &Value, axis: usize, graph: &mut Builder) -> Result<Value> {
+    let [peak, rest] = log_sum_exp(x, &[axis], graph)?;
+    graph.zip(x.dtype(), &[x, &peak, &rest], |parts| &parts[0] - &parts[1] - &parts[2])
+}
+
+fn hardmax(x: &Value, axis: usize, graph: &mut Builder) -> Result<Value> {
+    let winner = position_of(x, axis, Combine::Max, false, graph)?;
+    graph.generate(x.dtype(), x.shape(), |at| winner.broadcast_at(at, x.shape()).equal(&at[axis]))
+}
+
+fn mean(x: &Value, axes: &[usize], term: &dyn Fn(&[Index]) -> Expr, graph: &mut Builder) -> Result<Value> {
+    let total = graph.reduce_axes(x.dtype().widened(), x.shape(), axes, Combine::Sum, term)?;
+    graph.map(&total, |total| total / count_over(x.shape(), axes))
+}
+
+/// The tensor at unit spread over some axes, its mean if it is `centred`, and the reciprocal of its spread.
+pub fn standardised(x: &Value, axes: &[usize], centred: bool, epsilon: f32, graph: &mut Builder) -> Result<[Value; 3]> {
+    let centre = if centred { mean(x, axes, &|at| x.at(at), graph)? } else { graph.scalar(x.dtype().widened(), 0)? };
+    let deviation = |at: &[Index]| x.at(at) - centre.broadcast_at(at, x.shape());
+    let variance = mean(x, axes, &|at| deviation(at) * deviation(at), graph)?;
+    let scale = graph.map(&variance, |variance| (variance + epsilon).sqrt().reciprocal())?;
+    let unit = graph.generate(scale.dtype(), x.shape(), |at| deviation(at) * scale.broadcast_at(at, x.shape()))?;
+    Ok([unit, centre, scale])
+}
+
+/// `x * gain + shift`, with both broadcast to `x`.
+pub fn scaled(x: &Value, gain: &Value, shift: Option<&Value>, dtype: DType, graph: &mut Builder) -> Result<Value> {
+    let gain = graph.broadcast_to(gain, x.shape())?;
+    let shift = shift.map(|shift| graph.broadcast_to(shift, x.shape())).transpose()?;
+    graph.generate(dtype, x.shape(), |at| x.at(at) * gain.at(at) + element_or(shift.as_ref(), at, 0.0))
+}
+
+fn layer_norm(node: &Node, graph: &mut Builder, centred: bool) -> Result<Vec<Value>> {
+    let (x, gain) = (node.input(0)?, node.input(1)?);
+    let axes: Vec<usize> = (node.axis_or(-1, x.rank())?..x.rank()).collect();
+    let [unit, centre, scale] = standardised(x, &axes, centred, node.float_or("epsilon", 1e-5)?, graph)?;
+    let mut results = vec![scaled(&unit, gain, node.optional(2), gain.dtype(), graph)?];
+    for statistic in centred.then_some(centre).into_iter().chain([scale]) {
+        results.push(converted(&statistic, node.dtype_or("stash_type", DType::F32)?, graph)?);
+    }
+    Ok(results)
+}
+
+fn batch_norm(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let is_training = node.flag_or("training_mode", false)? || node.has_output(1);
+    ensure!(!is_training, Unsupported, "Weft does not train. Export the model in evaluation mode");
+    let (x, epsilon) = (node.ranked(0, 2..=MAX_RANK)?, node.float_or("epsilon", 1e-5)?);
+    let end = if node.flag_or("spatial", true)? { 2 } else { x.rank() };
+    let mut parameter = |position| node.shaped(position, &x.shape()[1..end], graph);
+    let [gain, shift, centre, variance] = [parameter(1)?, parameter(2)?, parameter(3)?, parameter(4)?];
+    let wide = x.dtype().widened();
+    let factor = graph.zip(wide, &[gain, variance], |parts| &parts[0] / (&parts[1] + epsilon).sqrt())?;
+    graph.generate(x.dtype(), x.shape(), |at| {
+        (x.at(at) - centre.at(&at[1..end])) * factor.at(&at[1..end]) + shift.at(&at[1..end])
+    })
+}
+
+fn instance_norm(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let x = node.ranked(0, 2..=MAX_RANK)?;
+    by_groups(node, x, &x.shape()[1], true, graph)
+}
+
+fn group_norm(node: &Node, graph: &mut Builder) -> Result<Value> {
+    by_groups(node, node.ranked(0, 2..=MAX_RANK)?, &node.count_or("num_groups", None)?.into(), node.opset < 21, graph)
+}
+
+/// Normalises groups of channels. Inputs 1 and 2 are the gain and the shift, of each group or else of each channel.
+pub fn by_groups(node: &Node, x: &Value, groups: &Dim, per_group: bool, graph: &mut Builder) -> Result<Value> {
+    let (shape, size) = (x.shape(), x.shape()[1].exact_quotient(groups).unwrap_or_else(|| &x.shape()[1] / groups));
+    let grouped = graph.reshape(x, &list![shape[0], groups, size, ..shape[2..]])?;
+    let axes: Vec<usize> = (2..grouped.rank()).collect();
+    let [unit, ..] = standardised(&grouped, &axes, true, node.float_or("epsilon", 1e-5)?, graph)?;
+    let spread = list![groups, if per_group { Dim::ONE } else { size }, ..vec![Dim::ONE; x.rank() - 2]];
+    let (gain, shift) = (graph.reshape(node.input(1)?, &spread)?, graph.reshape(node.input(2)?, &spread)?);
+    let result = scaled(&unit, &gain, Some(&shift), x.dtype(), graph)?;
+    graph.reshape(&result, shape)
+}
+
+fn mean_variance_norm(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (x, epsilon) = (node.input(0)?, node.float_or("epsilon", 1e-9)?);
+    let listed = node.ints("axes")?.unwrap_or(&[0, 2, 3]).iter().map(|&axis| axis_in(axis, x.rank()));
+    let listed = listed.collect::<Result<Vec<_>>>()?;
+    let axes: Vec<usize> = (0..x.rank()).filter(|axis| listed.is_empty() || listed.contains(axis)).collect();
+    let [_, centre, scale] = standardised(x, &axes, true, 0.0, graph)?;
+    graph.zip(x.dtype(), &[x, &centre, &scale], |parts| (&parts[0] - &parts[1]) / (parts[2].reciprocal() + epsilon))
+}
+
+fn lp_norm(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (x, power) = (node.input(0)?, node.count_or("p", Some(2))? as f64);
+    let axes = [node.axis_or(-1, x.rank())?];
+    let total = graph.reduce_axes(x.dtype().widened(), x.shape(), &axes, Combine::Sum, |at| x.at(at).abs().pow(power))?;
+    graph.zip(x.dtype(), &[x, &total], |parts| parts[1].equal(0).select(0, &parts[0] / parts[1].pow(1.0 / power)))
+}
+
+fn local_response_norm(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (x, size) = (node.ranked(0, 2..=MAX_RANK)?, node.count_or("size", None)?);
+    let (alpha, beta, bias) = (node.float_or("alpha", 1e-4)?, node.float_or("beta", 0.75)?, node.float_or("bias", 1.0)?);
+    let energy = graph.reduce(x.dtype().widened(), x.shape(), &[size.into()], Combine::Sum, |at, offset| {
+        let channel = &at[1] + &offset[0] - (size - 1) / 2;
+        channel.within(&x.shape()[1]).when(x.at(&replaced(at, 1, &channel)).pow(2), 0)
+    })?;
+    graph.generate(x.dtype(), x.shape(), |at| x.at(at) / (energy.at(at) * (alpha / size as f32) + bias).pow(beta))
+}

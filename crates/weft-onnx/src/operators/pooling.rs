@@ -1,0 +1,105 @@
+//! Pools.
+
+use super::prelude::*;
+use super::windows::{Window, inside, listed};
+
+pub const OPERATORS: &[Operator] = &[
+    Operator::several("MaxPool", &[Number], max_pool),
+    Operator::single("AveragePool", &[Float], |node, graph| average_pool(node, node.input(0)?, false, graph)),
+    Operator::single("LpPool", &[Float], |node, graph| lp_pool(node, false, graph)),
+    Operator::single("GlobalMaxPool", &[Float], |node, graph| Pool::new(node, node.input(0)?, true, graph)?.maxima(graph)),
+    Operator::single("GlobalAveragePool", &[Float], |node, graph| average_pool(node, node.input(0)?, true, graph)),
+    Operator::single("GlobalLpPool", &[Float], |node, graph| lp_pool(node, true, graph)),
+    Operator::single("MaxUnpool", &[Any, AnyInteger], max_unpool),
+];
+
+struct Pool<'a> {
+    x: &'a Value,
+    window: Window,
+    shape: Vec<Dim>,
+}
+
+fn taps(node: &Node, x: &Value) -> Result<Vec<Dim>> {
+    ensure!(node.has("kernel_shape"), InvalidModel, "the attribute \"kernel_shape\" is missing");
+    Ok(crate::weights::dims(&listed(node, "kernel_shape", x.rank() - 2, 1)?))
+}
+
+impl<'a> Pool<'a> {
+    fn new(node: &Node, x: &'a Value, is_global: bool, graph: &mut Builder) -> Result<Pool<'a>> {
+        ensure!(x.rank() >= 2, WrongShape, "a pool needs a batch and channels, not {:?}", x.shape());
+        let mut window = Window::new(node, &if is_global { x.shape()[2..].to_vec() } else { taps(node, x)? })?;
+        let shape = list![..x.shape()[..2], ..window.slide(node, &x.shape()[2..], graph)?];
+        Ok(Pool { x, window, shape })
+    }
+
+    /// `term` gets the position in the result and the position in the input.
+    fn reduce(
+        &self,
+        dtype: DType,
+        combine: Combine,
+        term: &dyn Fn(&[Index], &[Index]) -> Expr,
+        graph: &mut Builder,
+    ) -> Result<Value> {
+        graph.reduce(dtype, &self.shape, &self.window.taps, combine, |at, tap| {
+            let (source, ty) = (self.window.source(&at[2..], tap), dtype.compute());
+            let term = term(at, &list![..at[..2], ..source]).cast(ty);
+            inside(&source, &self.x.shape()[2..]).when(term, combine.identity(ty))
+        })
+    }
+
+    fn maxima(&self, graph: &mut Builder) -> Result<Value> {
+        self.reduce(self.x.dtype(), Combine::Max, &|_, source| self.x.at(source), graph)
+    }
+}
+
+fn max_pool(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
+    let (x, by_columns) = (node.input(0)?, node.flag_or("storage_order", false)?);
+    let pool = Pool::new(node, x, false, graph)?;
+    let maxima = pool.maxima(graph)?;
+    let place = |at: &[Index], source: &[Index]| x.at(source).less(maxima.at(at)).select(i32::MAX, flatten(source, x.shape()));
+    let first = pool.reduce(DType::I32, Combine::Min, &place, graph)?;
+    let indices = graph.generate(DType::I64, &pool.shape, |at| {
+        let (mut source, mut shape) = (unflatten(&Index::from_expr(&first.at(at)), x.shape()), x.shape().to_vec());
+        source[2..].reverse();
+        shape[2..].reverse();
+        if by_columns { flatten(&source, &shape).expr() } else { first.at(at) }
+    })?;
+    Ok(vec![maxima, indices])
+}
+
+pub fn average_pool(node: &Node, x: &Value, is_global: bool, graph: &mut Builder) -> Result<Value> {
+    let (pool, counts_pads) = (Pool::new(node, x, is_global, graph)?, node.flag_or("count_include_pad", false)?);
+    let (sum, window) = (pool.reduce(x.dtype().widened(), Combine::Sum, &|_, source| x.at(source), graph)?, &pool.window);
+    graph.generate(x.dtype(), &pool.shape, |at| {
+        let firsts = window.source(&at[2..], &vec![Index::ZERO; at.len() - 2]);
+        let counts = firsts.iter().enumerate().map(|(axis, first)| {
+            let (extent, step) = (&x.shape()[axis + 2], window.dilations[axis]);
+            let (low, high) = if counts_pads { (first.clone(), extent + &window.after[axis]) } else { (Dim::ZERO, extent.clone()) };
+            (high - first).div_ceil(step).min(&window.taps[axis]) - (low - first).div_ceil(step).max(0)
+        });
+        sum.at(at) / element_count(&counts.collect::<Vec<_>>())
+    })
+}
+
+fn lp_pool(node: &Node, is_global: bool, graph: &mut Builder) -> Result<Value> {
+    let (x, power) = (node.input(0)?, node.count_or("p", Some(2))? as f64);
+    let pool = Pool::new(node, x, is_global, graph)?;
+    let sum = pool.reduce(x.dtype().widened(), Combine::Sum, &|_, source| x.at(source).abs().pow(power), graph)?;
+    graph.generate(x.dtype(), &pool.shape, |at| sum.at(at).pow(1.0 / power))
+}
+
+fn max_unpool(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let x = node.ranked(0, 3..=MAX_RANK)?;
+    let (indices, window, mut shape) = (node.shaped(1, x.shape(), graph)?, Window::new(node, &taps(node, x)?)?, x.shape().to_vec());
+    for (axis, extent) in shape[2..].iter_mut().enumerate() {
+        *extent = (&*extent - 1) * window.strides[axis] + window.span(axis) - &window.before[axis] - &window.after[axis];
+    }
+    let (count, fault) = (element_count(&shape), graph.fault("an index lies outside the unpooled tensor"));
+    let zeros = graph.generate(x.dtype(), &shape, |_| 0.into())?;
+    let spread = graph.scatter(&zeros, x.shape(), None, |at| {
+        (true.into(), unflatten(&indices.at(at).checked(&count, fault), &shape), x.at(at))
+    })?;
+    let Some(asked) = node.dims_from("output_shape", 2, graph)? else { return Ok(spread) };
+    ensure!(asked.len() == x.rank(), InvalidModel, "the output shape needs {} entries", x.rank());
+    super::slices::shifted(&spread, &asked, &vec![Dim::ZERO; x.rank()], 0.into(), graph)
+}

@@ -1,0 +1,173 @@
+//! Resizing, an axis at a time. Each axis has small tables of the sources and weights of its results.
+
+use super::prelude::*;
+
+pub const OPERATORS: &[Operator] =
+    &[Operator::single("Resize", &[Any], resize), Operator::single("Upsample", &[Any], resize)];
+
+const TRANSFORMS: &[&str] = &[
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+];
+
+struct Axis {
+    number: usize,
+    from: Dim,
+    to: Dim,
+    scale: Expr,
+    /// Where the region of interest starts and ends, as fractions.
+    region: [Expr; 2],
+    transform: &'static str,
+}
+
+fn real(size: &Index) -> Expr {
+    size.expr().cast(Type::F32)
+}
+
+fn resize(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (x, mode) = (node.input(0)?, node.choice("mode", &["nearest", "linear", "cubic", "bilinear"])?);
+    let mut result = if mode == "nearest" || x.dtype().is_float() { x.clone() } else { converted(x, DType::F32, graph)? };
+    let axes = axes_of(node, graph)?;
+    for axis in axes.iter().filter(|axis| axis.from != axis.to || !axis.scale.is_constant(1.0) || axis.is_cropped()) {
+        let is_possible = Dim::ZERO.less(&axis.from) | axis.to.equal(0);
+        graph.require(is_possible, Code::WrongShape, "an empty axis cannot be resized", &[])?;
+        result = if mode == "nearest" { axis.nearest(node, &result, graph)? } else { axis.filter(node, &result, mode, graph)? };
+    }
+    let fill = node.float_or("extrapolation_value", 0.0)?;
+    graph.generate(x.dtype(), result.shape(), |at| {
+        let mut value = result.at(at);
+        if value.ty() != x.dtype().compute() {
+            value = value.round().clamp(x.dtype().integer_range().0, x.dtype().integer_range().1 as f64);
+        }
+        axes.iter().filter(|axis| axis.is_cropped()).fold(value, |value, axis| {
+            let source = axis.source(&at[axis.number]);
+            (source.less(0) | source.greater(&axis.from - 1)).select(value.like(fill.into()), &value)
+        })
+    })
+}
+
+fn axes_of(node: &Node, graph: &mut Builder) -> Result<Vec<Axis>> {
+    let (x, is_old) = (node.input(0)?, node.opset < 11 || node.operator() == "Upsample");
+    let transform = if is_old { "asymmetric" } else { node.choice("coordinate_transformation_mode", TRANSFORMS)? };
+    let numbers = node.axes(usize::MAX, x.rank(), graph)?.unwrap_or_else(|| (0..x.rank()).collect());
+    let extents: Vec<&Dim> = numbers.iter().map(|&axis| &x.shape()[axis]).collect();
+    let (sizes, scales): (Vec<Dim>, Vec<Expr>) = if node.optional(3).is_some_and(|sizes| sizes.element_count() != 0) {
+        by_sizes(node, &extents, graph)?.into_iter().unzip()
+    } else {
+        let scales: Vec<f64> = match node.floats("scales")? {
+            Some(scales) => scales.iter().map(|&scale| scale.into()).collect(),
+            None => node.constants(if is_old { 1 } else { 2 }, graph)?.iter().map(|scale| scale.as_f64()).collect(),
+        };
+        let is_sound = scales.len() == extents.len() && scales.iter().all(|scale| (1e-9..1e9).contains(scale));
+        ensure!(is_sound, InvalidModel, "each of {} axes needs a positive scale", extents.len());
+        let size = |extent: &Dim, scale: f64| match scale.fract() {
+            0.0 => extent * scale as i64,
+            _ => Index::from_expr(&(real(extent) * scale).floor()),
+        };
+        extents.iter().zip(scales).map(|(extent, scale)| (size(extent, scale), Expr::from(scale as f32))).unzip()
+    };
+    let region = (transform == "tf_crop_and_resize").then(|| node.shaped(1, &list![2 * numbers.len()], graph)).transpose()?;
+    let axis = |(place, (to, scale)): (usize, (Dim, Expr))| {
+        let region = [0, 1].map(|end| element_or(region, &list![place + end * numbers.len()], end as f64).cast(Type::F32));
+        Axis { number: numbers[place], from: extents[place].clone(), to, scale, region, transform }
+    };
+    Ok(sizes.into_iter().zip(scales).enumerate().map(axis).collect())
+}
+
+fn by_sizes(node: &Node, extents: &[&Dim], graph: &mut Builder) -> Result<Vec<(Dim, Expr)>> {
+    let sizes = node.dims(3, graph)?;
+    ensure!(sizes.len() == extents.len(), InvalidModel, "{} sizes are given for {} axes", sizes.len(), extents.len());
+    let scale = |(size, extent): (&Dim, &&Dim)| match size.exact_quotient(extent) {
+        Some(times) => real(&times),
+        None => real(size) / real(extent),
+    };
+    let scales = sizes.iter().zip(extents).map(scale);
+    let common = match node.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])? {
+        "stretch" => return Ok(sizes.iter().cloned().zip(scales).collect()),
+        "not_larger" => scales.fold(Expr::from(f32::MAX), |least, scale| least.min(scale)),
+        _ => scales.fold(Expr::from(0f32), |most, scale| most.max(scale)),
+    };
+    Ok(extents.iter().map(|extent| (Index::from_expr(&(real(extent) * &common + 0.5).floor()), common.clone())).collect())
+}
+
+impl Axis {
+    fn is_cropped(&self) -> bool {
+        self.transform == "tf_crop_and_resize"
+    }
+
+    /// The coordinate in the input that a position of the result stands for.
+    fn source(&self, position: &Index) -> Expr {
+        let (x, last, is_single) = (real(position), real(&(&self.from - 1)), self.to.equal(1));
+        let (centred, [start, end]) = ((&x + 0.5) / &self.scale, &self.region);
+        match self.transform {
+            "asymmetric" => x / &self.scale,
+            "align_corners" => x * last / real(&(&self.to - 1).max(1)),
+            "tf_half_pixel_for_nn" => centred,
+            "pytorch_half_pixel" => is_single.select(0, centred - 0.5),
+            "half_pixel_symmetric" => (real(&self.from) - real(&self.to) / &self.scale) * 0.5 + centred - 0.5,
+            "tf_crop_and_resize" => {
+                (is_single.select(0.5, x / real(&(&self.to - 1).max(1))) * (end - start) + start) * last
+            }
+            _ => centred - 0.5,
+        }
+    }
+
+    fn held(&self, source: &Expr) -> Expr {
+        source.cast(Type::I32).clamp(0, &self.from - 1)
+    }
+
+    fn nearest(&self, node: &Node, x: &Value, graph: &mut Builder) -> Result<Value> {
+        let (axis, shape) = (self.number, replaced(x.shape(), self.number, &self.to));
+        let rounding = match self.scale.as_constant() {
+            _ if node.opset >= 11 => node.choice("nearest_mode", &["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])?,
+            Some(scale) if scale.as_f64() < 1.0 => "ceil",
+            _ => "floor",
+        };
+        let times = self.to.exact_quotient(&self.from).filter(|times| real(times) == self.scale);
+        if let Some(times) = times.filter(|_| (self.transform, rounding) == ("asymmetric", "floor")) {
+            return graph.generate(x.dtype(), &shape, |at| x.at(&replaced(at, axis, &at[axis] / times)));
+        }
+        let sources = graph.generate(DType::I32, &list![self.to], |at| {
+            self.held(&match (rounding, self.source(&at[0])) {
+                ("floor", source) => source.floor(),
+                ("ceil", source) => source.ceil(),
+                ("round_prefer_ceil", source) => (source + 0.5).floor(),
+                (_, source) => (source - 0.5).ceil(),
+            })
+        })?;
+        graph.generate(x.dtype(), &shape, |at| x.at(&replaced(at, axis, Index::from_expr(&sources.at(&at[axis..=axis])))))
+    }
+
+    fn filter(&self, node: &Node, x: &Value, mode: &str, graph: &mut Builder) -> Result<Value> {
+        let (sharpness, excludes) = (node.float_or("cubic_coeff_a", -0.75)?, node.flag_or("exclude_outside", false)?);
+        let squeeze = if node.flag_or("antialias", false)? { self.scale.min(1) } else { Expr::from(1f32) };
+        let reach = Index::from_expr(&(squeeze.like(if mode == "cubic" { 2.0 } else { 1.0 }) / &squeeze).ceil());
+        let table = list![self.to, &reach * 2];
+        let tap = |at: &[Index]| self.source(&at[0]).floor() + (&at[1] + 1 - &reach);
+        let raw = graph.generate(DType::F32, &table, |at| {
+            let distance = ((tap(at) - self.source(&at[0])) * &squeeze).abs();
+            let weight = if mode == "cubic" { cubic(&distance, sharpness) } else { (-distance + 1.0).max(0) };
+            ((tap(at).less(0) | tap(at).greater(&self.from - 1)) & excludes).select(0, weight)
+        })?;
+        let totals = graph.reduce_axes(DType::F32, &table, &[1], Combine::Sum, |at| raw.at(at))?;
+        let weights = graph.zip(DType::F32, &[&raw, &totals], |parts| parts[1].equal(0).select(0, &parts[0] / &parts[1]))?;
+        let sources = graph.generate(DType::I32, &table, |at| self.held(&tap(at)))?;
+        let (axis, shape) = (self.number, replaced(x.shape(), self.number, &self.to));
+        graph.reduce(x.dtype().widened(), &shape, &table[1..], Combine::Sum, |at, tap| {
+            let entry = list![at[axis], tap[0]];
+            x.at(&replaced(at, axis, Index::from_expr(&sources.at(&entry)))) * weights.at(&entry)
+        })
+    }
+}
+
+/// Keys's cubic kernel.
+pub fn cubic(distance: &Expr, a: f32) -> Expr {
+    let near = (distance * (a + 2.0) - (a + 3.0)) * distance * distance + 1.0;
+    let far = (distance - 1.0) * (distance - 2.0) * (distance - 2.0) * a;
+    distance.less_equal(1).select(near, distance.less(2).select(far, 0))
+}

@@ -1,0 +1,120 @@
+//! Fourier transforms, as products with a table, and what goes with them.
+
+use super::prelude::*;
+use std::f64::consts::{FRAC_PI_2, LN_10};
+
+pub const OPERATORS: &[Operator] = &[
+    Operator::single("DFT", &[Float, AnyInteger], dft),
+    Operator::single("STFT", &[Float, AnyInteger, Float, AnyInteger], stft),
+    Operator::single("HannWindow", &[Integer], |node, graph| window(node, [0.5, 0.5, 0.0], graph)),
+    Operator::single("BlackmanWindow", &[Integer], |node, graph| window(node, [0.42, 0.5, 0.08], graph)),
+    Operator::single("HammingWindow", &[Integer], |node, graph| {
+        let alpha = if node.opset < 29 { 25.0 / 46.0 } else { node.float_or("alpha", 0.54)? };
+        let beta = if node.opset < 29 { 21.0 / 46.0 } else { node.float_or("beta", 0.46)? };
+        window(node, [alpha.into(), beta.into(), 0.0], graph)
+    }),
+    Operator::single("MelWeightMatrix", &[Any], mel_weights),
+];
+
+/// The table grows with the square of the length.
+const LONGEST_TRANSFORM: i64 = 1 << 14;
+
+/// `cos(2π · quarters / (4 · period))`, exact at each quarter turn and alike in all four.
+fn cosine(quarters: &Index, period: &Dim, ty: Type) -> Expr {
+    let turned = quarters % (period * 4);
+    let mirrored = turned.min(period * 4 - &turned);
+    (Expr::index(&(period - mirrored), ty) / period * FRAC_PI_2).sin()
+}
+
+/// Transforms `x`, which is `[…, samples, 1 or 2]`, as `length` points, and gives `[…, bins, parts]`.
+/// `weight` scales each sample.
+fn transform(
+    x: &Value,
+    length: &Dim,
+    [bins, parts]: [Dim; 2],
+    is_inverse: bool,
+    weight: &dyn Fn(&Index) -> Expr,
+    graph: &mut Builder,
+) -> Result<Value> {
+    let (batch, given) = x.shape().split_at(x.rank() - 2);
+    let is_sound = Dim::ZERO.less(length) & length.less_equal(LONGEST_TRANSFORM) & (&given[1] - 1).within(&2.into());
+    let message = "a transform takes from 1 to 16384 real or complex points, not {} with {} parts";
+    graph.require(is_sound, Code::LimitExceeded, message, &[length, &given[1]])?;
+    let (depth, wide) = (list![given[0].min(length), given[1]], x.dtype().widened());
+    let table = graph.generate(wide, &list![..depth, bins, parts], |at| {
+        let turn = &at[0] * &at[2] % length * if is_inverse { 4 } else { -4 };
+        cosine(&(turn + (&at[1] - &at[3]) * length), length, wide.compute()) * weight(&at[0])
+    })?;
+    graph.matmul(x.dtype(), &list![..batch, bins, parts], &depth, |at, inner| {
+        [x.at(&list![..at[..batch.len()], ..inner]), table.at(&list![..inner, ..at[batch.len()..]])]
+    })
+}
+
+fn dft(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let x = node.ranked(0, 2..=MAX_RANK)?;
+    let axis = if node.optional(2).is_some() { node.constant(2, graph)?.as_i64() } else { node.int_or("axis", if node.opset < 20 { 1 } else { -2 })? };
+    let (axis, last) = (axis_in(axis, x.rank())?, x.rank() - 2);
+    ensure!(axis <= last, InvalidModel, "the last axis holds the real and imaginary parts");
+    let (is_inverse, is_one_sided) = (node.flag_or("inverse", false)?, node.flag_or("onesided", false)?);
+    let whole = if is_inverse && is_one_sided { &x.shape()[axis] * 2 - 2 } else { x.shape()[axis].clone() };
+    let length = if node.optional(1).is_some() { node.dim(1, graph)? } else { whole };
+    let shape = match (is_one_sided, is_inverse) {
+        (true, true) => [length.clone(), 1.into()],
+        (true, false) => [&length / 2 + 1, 2.into()],
+        _ => [length.clone(), 2.into()],
+    };
+    let weight = |bin: &Index| {
+        let share = Expr::index(&length, x.dtype().compute()).reciprocal();
+        match (is_inverse, is_one_sided) {
+            (false, _) => 1.into(),
+            (true, false) => share,
+            // Each bin stands for its mirror image too, unless it is its own.
+            (true, true) => (bin.equal(0) | (bin * 2).equal(&length)).select(&share, (bin * 2).less(&length).select(&share * 2, 0)),
+        }
+    };
+    let mut order: Vec<usize> = (0..x.rank()).collect();
+    order.swap(axis, last);
+    let moved = graph.transpose(x, &order)?;
+    let result = transform(&moved, &length, shape, is_inverse, &weight, graph)?;
+    graph.transpose(&result, &order)
+}
+
+fn stft(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (x, step) = (node.ranked(0, 2..=3)?, node.dim(1, graph)?);
+    let x = graph.reshape(x, &list![..x.shape()[..2], x.shape().get(2).unwrap_or(&Dim::ONE)])?;
+    let length = match (node.optional(3), node.optional(2)) {
+        (Some(_), _) => node.dim(3, graph)?,
+        (_, Some(window)) => window.element_count(),
+        _ => x.shape()[1].clone(),
+    };
+    let window = node.optional_shaped(2, &list![length], graph)?;
+    graph.require(Dim::ZERO.less(&step), Code::InvalidArgument, "the step between frames is {}", &[&step])?;
+    let shape = list![x.shape()[0], (&x.shape()[1] - &length) / step.max(1) + 1, length, x.shape()[2]];
+    let frames = graph.generate(x.dtype(), &shape, |at| x.at(&list![at[0], &at[1] * &step + &at[2], at[3]]))?;
+    let bins = if node.flag_or("onesided", true)? { &length / 2 + 1 } else { length.clone() };
+    transform(&frames, &length, [bins, 2.into()], false, &|sample| element_or(window, &list![sample], 1.0), graph)
+}
+
+fn window(node: &Node, terms: [f64; 3], graph: &mut Builder) -> Result<Value> {
+    let (size, dtype) = (node.dim(0, graph)?, node.dtype_or("output_datatype", DType::F32)?);
+    let period = (&size - i64::from(!node.flag_or("periodic", true)?)).max(1);
+    let ty = if dtype == DType::F64 { Type::F64 } else { Type::F32 };
+    graph.generate(dtype, &list![size], |at| {
+        cosine(&(&at[0] * 8), &period, ty) * terms[2] - cosine(&(&at[0] * 4), &period, ty) * terms[1] + terms[0]
+    })
+}
+
+fn mel_weights(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (bands, length) = (node.dim(0, graph)?, node.dim(1, graph)?);
+    let [rate, low, high] = [node.single(2, graph)?, node.single(3, graph)?, node.single(4, graph)?].map(|x| x.cast(Type::F32));
+    let [low, high] = [low, high].map(|hertz| (hertz / 700.0 + 1.0).log() * (2595.0 / LN_10));
+    let edges = graph.generate(DType::F32, &list![&bands + 2], |at| {
+        let mel = (&high - &low) / (&bands + 2) * &at[0] + &low;
+        (((mel * (LN_10 / 2595.0)).exp() - 1.0) * 700.0 * (&length + 1) / rate).floor()
+    })?;
+    graph.generate(node.dtype_or("output_datatype", DType::F32)?, &list![&length / 2 + 1, bands], |at| {
+        let ([start, peak, end], bin) = ([0, 1, 2].map(|step| edges.at(&[&at[1] + step])), Expr::index(&at[0], Type::F32));
+        let slope = bin.less(&peak).select((&bin - &start) / (&peak - &start).max(1), (&end - &bin) / (&end - &peak).max(1));
+        bin.equal(&peak).select(1, slope.max(0))
+    })
+}

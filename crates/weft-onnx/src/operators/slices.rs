@@ -1,0 +1,169 @@
+//! Cutting tensors, joining them and padding them.
+
+use super::prelude::*;
+
+pub const OPERATORS: &[Operator] = &[
+    Operator::single("Slice", &[Any, AnyInteger], slice),
+    Operator::several("Split", &[Any, AnyInteger], split),
+    Operator::single("Concat", &[Same], concatenate),
+    Operator::single("Pad", &[Same, AnyInteger, Same, AnyInteger], pad),
+    Operator::single("CenterCropPad", &[Any, AnyInteger], centre_crop_pad),
+    Operator::single("Trilu", &[Any, AnyInteger], triangle),
+];
+
+/// Exporters write the 64-bit extremes for "to the end".
+fn within_32_bits(size: &Dim) -> Dim {
+    size.as_constant().map_or(size.clone(), |size| size.clamp(-i64::from(i32::MAX), i32::MAX.into()).into())
+}
+
+/// A position that counts from the end if it is negative.
+pub fn from_either_end(position: &Dim, extent: &Dim) -> Dim {
+    let position = within_32_bits(position);
+    match position.less(0) {
+        _ if position == -i64::from(i32::MAX) => Dim::from(-1),
+        sign if sign.is_constant(0.0) => position,
+        sign if sign.is_constant(1.0) => position + extent,
+        sign => Index::from_expr(&sign.select(&position + extent, &position)),
+    }
+}
+
+fn slice(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let x = node.input(0)?;
+    let starts = node.dims_from("starts", 1, graph)?.unwrap_or_default();
+    let ends = node.dims_from("ends", 2, graph)?.unwrap_or_default();
+    let axes = node.axes(3, x.rank(), graph)?.unwrap_or_else(|| (0..starts.len().min(x.rank())).collect());
+    let steps = node.ints_from("steps", 4, graph)?.unwrap_or_else(|| vec![1; starts.len()]);
+    let are_listed = [ends.len(), axes.len(), steps.len()] == [starts.len(); 3];
+    ensure!(are_listed && !steps.contains(&0), InvalidModel, "each sliced axis needs a start, an end and a step");
+    let (mut shape, mut walks) = (x.shape().to_vec(), vec![(Dim::ZERO, 1); x.rank()]);
+    for (number, &axis) in axes.iter().enumerate() {
+        let (extent, step) = (&x.shape()[axis], steps[number].clamp(-(1 << 30), 1 << 30));
+        let [start, end] = [&starts[number], &ends[number]].map(|position| from_either_end(position, extent));
+        let (start, span) = if step > 0 {
+            (start.max(0), end.min(extent) - start.max(0))
+        } else {
+            (start.max(0).min(extent - 1), start.max(0).min(extent - 1) - end.max(-1))
+        };
+        (shape[axis], walks[axis]) = (span.max(0).div_ceil(step.abs()), (start, step));
+    }
+    let source = |at: &[Index]| at.iter().zip(&walks).map(|(i, (start, step))| i * *step + start).collect::<Vec<_>>();
+    graph.generate(x.dtype(), &shape, |at| x.at(&source(at)))
+}
+
+/// Consecutive pieces along an axis.
+pub fn pieces(x: &Value, axis: usize, sizes: &[Dim], graph: &mut Builder) -> Result<Vec<Value>> {
+    let (mut start, mut pieces) = (Dim::ZERO, Vec::new());
+    for size in sizes {
+        let shape = replaced(x.shape(), axis, size);
+        pieces.push(graph.generate(x.dtype(), &shape, |at| x.at(&replaced(at, axis, &at[axis] + &start)))?);
+        start = start + size;
+    }
+    graph.same_extent(&start, &x.shape()[axis], "the pieces' sizes together and the axis")?;
+    Ok(pieces)
+}
+
+fn split(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
+    let (x, count) = (node.input(0)?, node.output_count().max(1));
+    let axis = node.axis_or(0, x.rank())?;
+    let sizes = node.dims_from("split", 1, graph)?.filter(|sizes| !sizes.is_empty()).unwrap_or_else(|| {
+        let (extent, size) = (&x.shape()[axis], x.shape()[axis].div_ceil(count));
+        (0..count).map(|piece| if piece + 1 < count { size.clone() } else { extent - &size * piece }).collect()
+    });
+    pieces(x, axis, &sizes, graph)
+}
+
+fn concatenate(node: &Node, graph: &mut Builder) -> Result<Value> {
+    joined(&node.inputs()?, axis_in(node.int("axis")?, node.input(0)?.rank())?, graph)
+}
+
+pub fn joined(parts: &[&Value], axis: usize, graph: &mut Builder) -> Result<Value> {
+    let Some(first) = parts.first() else { bail!(InvalidModel, "there is nothing to join") };
+    let (mut shape, mut spans) = (replaced(first.shape(), axis, 0), Vec::new());
+    for &part in parts {
+        let is_alike = part.rank() == shape.len() && part.dtype() == first.dtype();
+        ensure!(is_alike, WrongShape, "{:?} cannot be joined with {:?}", part.shape(), first.shape());
+        for other in (0..shape.len()).filter(|&other| other != axis) {
+            shape[other] = graph.same_extent(&shape[other], &part.shape()[other], "the other axes of joined tensors")?;
+        }
+        if part.shape()[axis] != 0 {
+            spans.push((shape[axis].clone(), part));
+            shape[axis] = &shape[axis] + &part.shape()[axis];
+        }
+    }
+    graph.generate(first.dtype(), &shape, |at| search(&spans, axis, at))
+}
+
+/// Finds the part that holds a position by halving.
+fn search(spans: &[(Dim, &Value)], axis: usize, at: &[Index]) -> Expr {
+    match spans {
+        [] => 0.into(),
+        [(start, part)] => part.at(&replaced(at, axis, &at[axis] - start)),
+        _ => {
+            let (low, high) = spans.split_at(spans.len() / 2);
+            at[axis].less(&high[0].0).when(search(low, axis, at), search(high, axis, at))
+        }
+    }
+}
+
+fn pad(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (x, mode) = (node.input(0)?, node.choice("mode", &["constant", "reflect", "edge", "wrap"])?);
+    let pads = node.dims_from("pads", 1, graph)?.unwrap_or_default();
+    let axes = node.axes(3, x.rank(), graph)?.unwrap_or_else(|| (0..x.rank()).collect());
+    ensure!(pads.len() == 2 * axes.len(), InvalidModel, "{} pads are given for {} axes", pads.len(), axes.len());
+    let fill = match node.optional(2).filter(|fill| fill.element_count() != 0) {
+        Some(_) => node.single(2, graph)?,
+        None => node.float_or("value", 0.0)?.into(),
+    };
+    let (mut shape, mut margins) = (x.shape().to_vec(), vec![[Dim::ZERO, Dim::ZERO]; x.rank()]);
+    for (number, &axis) in axes.iter().enumerate() {
+        margins[axis] = [&pads[number], &pads[number + axes.len()]].map(within_32_bits);
+        shape[axis] = &shape[axis] + &margins[axis][0] + &margins[axis][1];
+    }
+    if mode == "constant" {
+        return shifted(x, &shape, &margins.into_iter().map(|[before, _]| before).collect::<Vec<_>>(), fill, graph);
+    }
+    let mut source = weft_ir::axes(0, &shape);
+    for (axis, [before, after]) in margins.iter().enumerate().filter(|(_, pads)| pads.iter().any(|pad| *pad != 0)) {
+        // Negative pads crop first.
+        let (length, place) = (&x.shape()[axis] + before.min(0) + after.min(0), &source[axis] - before.max(0));
+        graph.require(Dim::ZERO.less(&length), Code::WrongShape, "an empty axis can only be padded by a constant", &[])?;
+        let period = (&length * 2 - 2).max(1);
+        let folded = match mode {
+            "edge" => place.clamp(0, &length - 1),
+            "wrap" => place % &length,
+            _ => (&place % &period).min(&period - &place % &period),
+        };
+        source[axis] = folded - before.min(0);
+    }
+    graph.generate(x.dtype(), &shape, |_| x.at(&source))
+}
+
+/// `x`, moved by `offsets` within a tensor that is otherwise `fill`.
+pub fn shifted(x: &Value, shape: &[Dim], offsets: &[Dim], fill: Expr, graph: &mut Builder) -> Result<Value> {
+    graph.generate(x.dtype(), shape, |at| {
+        let source: Vec<Index> = at.iter().zip(offsets).map(|(index, offset)| index - offset).collect();
+        super::windows::inside(&source, x.shape()).when(x.at(&source), fill.cast(x.dtype().compute()))
+    })
+}
+
+fn centre_crop_pad(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (x, sizes) = (node.input(0)?, node.dims(1, graph)?);
+    let axes = node.axes(2, x.rank(), graph)?.unwrap_or_else(|| (0..x.rank()).collect());
+    ensure!(sizes.len() == axes.len(), InvalidModel, "{} sizes are given for {} axes", sizes.len(), axes.len());
+    let (mut shape, mut offsets) = (x.shape().to_vec(), vec![Dim::ZERO; x.rank()]);
+    for (axis, size) in axes.into_iter().zip(sizes) {
+        offsets[axis] = (&size - &shape[axis]).max(0) / 2 - (&shape[axis] - &size).max(0) / 2;
+        shape[axis] = size;
+    }
+    shifted(x, &shape, &offsets, 0.into(), graph)
+}
+
+fn triangle(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (x, is_upper) = (node.ranked(0, 2..=MAX_RANK)?, node.flag_or("upper", true)?);
+    let diagonal = if node.optional(1).is_some() { node.single(1, graph)? } else { 0.into() };
+    let diagonal = diagonal.clamp(i32::MIN, i32::MAX);
+    graph.generate(x.dtype(), x.shape(), |at| {
+        let offset = (&at[at.len() - 1] - &at[at.len() - 2]).expr();
+        if is_upper { offset.greater_equal(diagonal) } else { offset.less_equal(diagonal) }.select(x.at(at), 0)
+    })
+}

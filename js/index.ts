@@ -2,8 +2,17 @@
 
 export type { RuntimeOptions } from "./client/connection.js";
 export type { ExternalData, LoadOptions } from "./client/loading.js";
-export type { Model, RunOptions } from "./client/model.js";
+export type { Model, Outputs, RunOptions } from "./client/model.js";
+export {
+  chromeTrace,
+  type Distribution,
+  type Profile,
+  type ProfileOptions,
+  type StepProfile,
+} from "./client/profile.js";
+export { ResidentTensor } from "./client/resident.js";
 export { createRuntime, load, type Runtime, type RuntimeEvent } from "./client/runtime.js";
+export type { Inputs } from "./client/wire.js";
 export { type ErrorCode, WeftError } from "./errors.js";
 export type { ModelSource, Progress } from "./sources/source.js";
 export { type CacheEntry, clearCache, listCache } from "./sources/store.js";

@@ -2,7 +2,6 @@
 //
 // A call names a method and is answered once. Whatever lives in the host (a loader, a model) is known by a handle that
 // the client picks, so calls can be sent without waiting for earlier answers, and an aborted call leaks nothing.
-// A new feature is a new entry in `Methods`; a new role for the worker is a new first message beside "start".
 
 import type { ErrorCode } from "./errors.js";
 import type { Backend, EngineOptions, Inspection, Port, RuntimeInfo, Stage, Statistics } from "./types.js";
@@ -14,7 +13,9 @@ export interface WireTensor {
   name: string;
   dtype: string;
   shape: number[];
-  bytes: Bytes;
+  /** A resident tensor has a handle instead. */
+  bytes?: Bytes;
+  handle?: Handle;
   layout?: "nchw" | "nhwc";
   /** The bytes are float32 values that stand for a 16-bit float type. */
   widened?: boolean;
@@ -23,13 +24,34 @@ export interface WireTensor {
 export interface LoaderOptions {
   dimensions?: Record<string, number>;
   backend?: Backend;
-  size?: number;
+  separateDimensions?: boolean;
 }
 
 export interface Description {
   inputs: Port[];
   outputs: Port[];
   backend: Backend;
+}
+
+export interface RunRequest {
+  inputs: WireTensor[];
+  outputs?: string[];
+  keep?: { name: string; handle: Handle }[];
+  rawHalves?: boolean;
+}
+
+export type Measure = "phases" | "whole" | "steps";
+
+/** Milliseconds, from one run. */
+export interface Measurement
+  extends Record<"queueing" | "upload" | "execution" | "wait" | "readback" | "device", number> {
+  /** Why the device has no clock. There are then no figures. */
+  untimed?: string;
+  steps: (Record<"calls" | "operations" | "bytes" | "milliseconds", number> & {
+    operation: string;
+    kernels: string[];
+    nodes: string[];
+  })[];
 }
 
 export interface Methods {
@@ -40,12 +62,10 @@ export interface Methods {
   pushExternal(request: { loader: Handle; location: string; offset: number; chunk: Bytes }): void;
   inspect(request: { loader: Handle }): Inspection;
   compile(request: { loader: Handle; model: Handle }): Description;
-  run(request: {
-    model: Handle;
-    inputs: WireTensor[];
-    outputs: string[] | undefined;
-    rawHalves: boolean;
-  }): WireTensor[];
+  run(request: RunRequest & { model: Handle }): WireTensor[];
+  measure(request: RunRequest & { model: Handle; measure: Measure; repeats: number }): Measurement;
+  upload(request: { handle: Handle; tensor: WireTensor }): void;
+  read(request: { handle: Handle; rawHalves: boolean }): WireTensor;
   explain(request: { model: Handle; stage: Stage }): string;
   release(request: { handle: Handle }): void;
 }
@@ -63,7 +83,7 @@ export interface Call<M extends Method = Method> {
 }
 
 export type ToHost =
-  | { kind: "start"; build: string; module: WebAssembly.Module; options: EngineOptions }
+  | { kind: "start"; build: string; module: WebAssembly.Module; options: EngineOptions; script: string }
   | Call
   | { kind: "cancel"; id: number };
 
@@ -73,8 +93,9 @@ export interface Failure {
 }
 
 export type ToClient =
-  | { kind: "ready"; info: RuntimeInfo }
-  | { kind: "result"; id: number; result: unknown }
+  | { kind: "ready"; info: RuntimeInfo; deviceStart: number }
+  /** `spent` are large input buffers, for the client to fill again. */
+  | { kind: "result"; id: number; result: unknown; spent: ArrayBuffer[] }
   /** After device loss a run's inputs come back, so that it can be tried on a new device. */
   | { kind: "failure"; id: number; failure: Failure; inputs?: WireTensor[] }
   /** The host can answer nothing more. */
@@ -83,5 +104,5 @@ export type ToClient =
 export type Post<Message> = (message: Message, transfer?: ArrayBuffer[]) => void;
 
 export function buffersOf(tensors: WireTensor[]): ArrayBuffer[] {
-  return [...new Set(tensors.map(({ bytes }) => bytes.buffer))];
+  return [...new Set(tensors.flatMap(({ bytes }) => bytes?.buffer ?? []))];
 }

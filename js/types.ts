@@ -25,11 +25,22 @@ export interface EngineOptions {
   tier?: "scalar" | "simd" | "relaxed-simd";
   /** Forces WebGPU limits down, by their WebGPU names. */
   limits?: Record<string, number>;
+  /** The optional WebGPU features that may be used; all by default. */
+  features?: string[];
+  /** A GPUDevice of your own to work on. The runtime then stays in the calling thread. */
+  device?: object;
 }
 
 export interface RuntimeInfo {
   backend: Backend;
-  adapter: { vendor: string; architecture: string; description: string; software: boolean } | null;
+  adapter: {
+    vendor: string;
+    architecture: string;
+    description: string;
+    software: boolean;
+    features: string[];
+    limits: Record<string, number>;
+  } | null;
   tier: string;
   threads: number;
   /** Why nothing faster is in use. */

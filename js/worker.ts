@@ -1,15 +1,31 @@
-// The worker's entry point: joins a host to this thread's message port.
+// The worker's entry point. It is the engine's host, unless its first message makes it a thread of a host's pool.
 
 import { Host } from "./host/host.js";
+import { joinPool, type ToThread } from "./host/threads.js";
 import { builtin, isNode } from "./platform.js";
+import type { Post, ToHost } from "./protocol.js";
 
-if (isNode) {
-  const port = builtin("node:worker_threads").parentPort;
-  const host = new Host((message, transfer) => port?.postMessage(message, transfer));
-  port?.on("message", (message) => host.receive(message));
+const port = isNode ? builtin("node:worker_threads").parentPort : undefined;
+const post: Post<unknown> = (message, transfer = []) =>
+  port ? port.postMessage(message, transfer) : self.postMessage(message, { transfer });
+const host = new Host(post);
+let thread: ((message: ToThread) => void) | undefined;
+
+function receive(message: ToHost | ToThread): void {
+  if (message.kind === "join") {
+    thread = joinPool(message);
+    post("ready");
+  } else if (message.kind === "install" || message.kind === "drive") {
+    thread?.(message);
+  } else {
+    host.receive(message);
+  }
+}
+
+if (port) {
+  port.on("message", receive);
 } else {
-  const host = new Host((message, transfer = []) => self.postMessage(message, { transfer }));
-  self.onmessage = ({ data }) => host.receive(data);
+  self.onmessage = ({ data }) => receive(data);
   // A trap inside an asynchronous Rust call surfaces only here, and that call never settles.
   self.onunhandledrejection = ({ reason }) => host.crash(reason);
   self.onmessageerror = () => host.crash("a message could not be read");

@@ -4,6 +4,7 @@ import { abortError, messageOf, WeftError } from "../errors.js";
 import type { Handle, Method, RequestOf, ResultOf, ToClient, ToHost, WireTensor } from "../protocol.js";
 import type { EngineOptions, RuntimeInfo } from "../types.js";
 import { compileModule, locateAssets } from "./assets.js";
+import { keepSpares } from "./spares.js";
 import { connect, type Transport } from "./transport.js";
 
 export interface RuntimeOptions extends EngineOptions {
@@ -32,6 +33,9 @@ export class Connection {
   readonly ready: Promise<RuntimeInfo>;
   /** Set once the device is lost or the host is gone. New work belongs on a new connection. */
   stale = false;
+  /** How long the worker and then its device took to start, in milliseconds. */
+  startup = { worker: 0, device: 0 };
+  readonly #began = performance.now();
   readonly #pending = new Map<number, Pending>();
   readonly #onLoss: (error: WeftError) => void;
   #transport: Transport | undefined;
@@ -50,6 +54,10 @@ export class Connection {
       if (error instanceof WeftError) this.close(error);
       else this.#broken(messageOf(error));
     });
+  }
+
+  get isDisposed(): boolean {
+    return this.#closedBy?.code === "disposed";
   }
 
   newHandle(): Handle {
@@ -76,9 +84,9 @@ export class Connection {
     return answer.finally(() => signal.removeEventListener("abort", abort));
   }
 
-  /** Frees what a handle names. A host that is gone has nothing left to free. */
+  /** Frees what a handle names. It passes no waiting call. A host that is gone has nothing left to free. */
   release(handle: Handle): Promise<void> {
-    return this.call("release", { handle }).catch(() => {});
+    return this.call("release", { handle }, { priority: Number.NEGATIVE_INFINITY }).catch(() => {});
   }
 
   /** Ends the host. Pending and later calls fail with `error`. */
@@ -93,16 +101,26 @@ export class Connection {
     this.#pending.clear();
   }
 
-  async #start({ worker, assets: folder, backend, powerPreference, threads, tier, limits }: RuntimeOptions) {
+  async #start({
+    worker,
+    assets: folder,
+    backend,
+    powerPreference,
+    threads,
+    tier,
+    limits,
+    features,
+    device,
+  }: RuntimeOptions) {
     const assets = locateAssets(folder);
-    this.#transport = connect(assets.worker, worker, {
+    this.#transport = connect(assets.worker, device ? false : worker, {
       receive: (message) => this.#receive(message),
       // A missing module explains more than the missing worker beside it, so it gets to fail first.
       broken: (reason) => void module.then(() => this.#broken(reason)).catch(() => {}),
     });
     const module = compileModule(assets.module);
-    const options = { backend, powerPreference, threads, tier, limits };
-    this.#post({ kind: "start", build: BUILD_ID, module: await module, options });
+    const options = { backend, powerPreference, threads, tier, limits, features, device };
+    this.#post({ kind: "start", build: BUILD_ID, module: await module, options, script: assets.worker.href });
   }
 
   #post(message: ToHost, transfer?: ArrayBuffer[]): void {
@@ -132,6 +150,7 @@ export class Connection {
     if (message.kind === "fatal") {
       this.#fail(new WeftError(message.failure.code, message.failure.message));
     } else if (message.kind === "ready") {
+      this.startup = { worker: performance.now() - this.#began - message.deviceStart, device: message.deviceStart };
       this.#starting?.resolve(message.info);
       this.#starting = undefined;
     } else {
@@ -146,6 +165,7 @@ export class Connection {
     const pending = this.#pending.get(message.id);
     this.#pending.delete(message.id);
     if (message.kind === "result") {
+      keepSpares(message.spent);
       pending?.resolve(message.result);
       return;
     }

@@ -1,7 +1,7 @@
 // Streams a model's files into the host's loader, as often as the model has to be loaded.
 
 import { ensureArgument, hasCode, messageOf, WeftError } from "../errors.js";
-import type { Bytes, Description, Handle } from "../protocol.js";
+import type { Bytes, Description, Handle, LoaderOptions } from "../protocol.js";
 import { verified } from "../sources/checksum.js";
 import { Refusal } from "../sources/download.js";
 import { openSource } from "../sources/open.js";
@@ -26,12 +26,15 @@ export interface LoadOptions extends DownloadOptions, ReadOptions {
   externalData?: Readonly<Record<string, ExternalData>>;
   /** Fixes symbolic dimensions by name. */
   dimensions?: Record<string, number>;
+  /** Lets axes that share a name differ in size, for a model that names them carelessly. */
+  separateDimensions?: boolean;
 }
 
 export interface Compiled extends Description {
   connection: Connection;
   handle: Handle;
   reasons: string[];
+  times: { download: number; compilation: number };
 }
 
 /** Chunks sent ahead of the loader: enough to keep it busy, few enough to copy within a frame. */
@@ -70,13 +73,13 @@ export class ModelFiles {
   readonly #model: Source;
   readonly #external: Map<string, Source>;
   readonly #download: DownloadOptions;
-  readonly #dimensions: Record<string, number> | undefined;
+  readonly #settings: LoaderOptions;
   /** Each file's version when the model first loaded, by location. A reload must find the same. */
   readonly #versions = new Map<string | undefined, string | undefined>();
 
   constructor(
     source: ModelSource,
-    { sha256, externalData = {}, dimensions, headers, fetch, retries, cache }: LoadOptions,
+    { sha256, externalData = {}, dimensions, separateDimensions, headers, fetch, retries, cache }: LoadOptions,
   ) {
     const isCount = (value: number) => Number.isSafeInteger(value) && value >= 0;
     ensureArgument(isCount(retries ?? 0), `retries must be a whole number, not ${retries}.`);
@@ -91,7 +94,7 @@ export class ModelFiles {
     this.#model = resolveSource(source, sha256);
     this.#external = new Map(Object.entries(externalData).map(([location, data]) => [location, externalSource(data)]));
     this.#download = { headers, fetch, retries, cache };
-    this.#dimensions = dimensions && { ...dimensions };
+    this.#settings = { dimensions: { ...dimensions }, separateDimensions };
   }
 
   inspect(connection: Connection, options: ReadOptions): Promise<Inspection> {
@@ -103,17 +106,20 @@ export class ModelFiles {
 
   async compile(connection: Connection, options: ReadOptions, cpuReason?: string): Promise<Compiled> {
     const outcome = await this.#read(connection, options, async (pass) => {
+      const started = performance.now();
       const { locations, needsCpu } = await this.#pushModel(pass, cpuReason === undefined ? undefined : "wasm");
       if (needsCpu !== undefined && cpuReason === undefined) return needsCpu;
       for (const location of locations) await this.#pushExternal(pass, location);
 
+      const download = performance.now() - started;
       const handle = connection.newHandle();
       const request = { loader: pass.loader, model: handle };
       const description = await connection.call("compile", request, { signal: pass.signal }).catch((error: unknown) => {
         void connection.release(handle);
         throw error;
       });
-      return { ...description, connection, handle, reasons: cpuReason === undefined ? [] : [cpuReason] };
+      const times = { download, compilation: performance.now() - started - download };
+      return { ...description, connection, handle, times, reasons: cpuReason === undefined ? [] : [cpuReason] };
     });
     return typeof outcome === "string" ? this.compile(connection, options, outcome) : outcome;
   }
@@ -156,7 +162,7 @@ export class ModelFiles {
   async #pushModel(pass: Pass, backend: Backend | undefined) {
     const { connection, loader, signal } = pass;
     const file = await this.#open(pass, this.#model);
-    const options = { backend, dimensions: this.#dimensions, size: file.size };
+    const options = { ...this.#settings, backend };
     // The download runs on while the engine starts; the first answer awaited is still this one.
     const opened = connection.call("open", { loader, options }, { signal });
     opened.catch(() => {});

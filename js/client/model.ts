@@ -1,24 +1,36 @@
 // A loaded model, as the page holds it.
 
 import { abortError, ensureArgument, hasCode, throwIfAborted, WeftError } from "../errors.js";
-import { buffersOf, type WireTensor } from "../protocol.js";
+import { buffersOf, type Measure, type WireTensor } from "../protocol.js";
 import type { Tensor } from "../tensor.js";
 import type { Backend, Port, Stage } from "../types.js";
 import { returnedInputs } from "./connection.js";
 import type { Compiled, ModelFiles } from "./loading.js";
+import { type Profile, type ProfileOptions, profile } from "./profile.js";
+import { Keeping, type ResidentTensor } from "./resident.js";
 import type { Runtime } from "./runtime.js";
-import { fromWire, toWire } from "./wire.js";
+import { allToWire, type Inputs } from "./wire.js";
 
-export interface RunOptions {
+/** Outputs by name. Those that were kept are resident. */
+export type Outputs<Kept extends string = never> = Record<Kept, ResidentTensor> & Record<string, Tensor>;
+
+export interface RunOptions<Kept extends string = never> {
   signal?: AbortSignal;
   /** The outputs to return; all by default. */
   outputs?: readonly string[];
+  /** The outputs that stay on the device. */
+  keep?: readonly Kept[];
   /** A call passes the waiting calls of lower priority. The default is 0. */
   priority?: number;
   /** Hands the inputs' buffers over in place of copying them, which leaves the caller's arrays empty. */
   transfer?: boolean;
   /** Returns 16-bit floats as their bits, in a Uint16Array. */
   rawHalves?: boolean;
+}
+
+export function checkNames(names: readonly string[] | undefined, option: string): void {
+  const areNames = names === undefined || (Array.isArray(names) && names.every((name) => typeof name === "string"));
+  ensureArgument(areNames, `${option} must be an array of names.`);
 }
 
 /** Stops waiting for work that others wait for too. */
@@ -60,28 +72,46 @@ export class Model {
   }
 
   /** Inputs are read before this returns, so their arrays can be reused at once. Overlapping calls queue. */
-  run(inputs: Readonly<Record<string, Tensor>>, options: RunOptions = {}): Promise<Record<string, Tensor>> {
+  run<Kept extends string = never>(inputs: Inputs, options: RunOptions<Kept> = {}): Promise<Outputs<Kept>> {
     return this.#track(async () => {
-      const { signal, outputs, priority = 0, transfer = false, rawHalves = false } = options;
+      const { signal, outputs, keep = [], priority = 0, transfer = false, rawHalves = false } = options;
       ensureArgument(Number.isFinite(priority), `priority must be a number, not ${priority}.`);
-      const areNames =
-        outputs === undefined || (Array.isArray(outputs) && outputs.every((name) => typeof name === "string"));
-      ensureArgument(areNames, "outputs must be an array of output names.");
+      checkNames(outputs, "outputs");
+      checkNames(keep, "keep");
       throwIfAborted(signal);
       const request = { outputs: outputs && [...outputs], rawHalves };
 
       const send = async (tensors: WireTensor[]) => {
         const { connection, handle } = this.#current() ?? (await unlessAborted(this.#reload(), signal));
+        const keeping = new Keeping(connection, keep);
         const callOptions = { signal, priority, transfer: buffersOf(tensors) };
-        return connection.call("run", { ...request, model: handle, inputs: tensors }, callOptions);
+        return keeping.results(
+          connection.call("run", { ...request, model: handle, inputs: tensors, keep: keeping.entries }, callOptions),
+        );
       };
-      const results = await send(toWire(inputs, transfer)).catch((error: unknown) => {
+      const results = await send(allToWire(inputs, this.runtime.connection(), transfer)).catch((error: unknown) => {
         const returned = hasCode(error, "device-lost") && returnedInputs.get(error);
-        if (!returned) throw error;
+        // Resident inputs went with the device.
+        if (!returned || returned.some(({ handle }) => handle !== undefined)) throw error;
         return send(returned);
       });
-      return fromWire(results);
+      return results as Outputs<Kept>;
     });
+  }
+
+  /** Runs the model many times, and says where the time goes. */
+  profile(inputs: Inputs, options: ProfileOptions = {}): Promise<Profile> {
+    const { signal } = options;
+    const measure = async (measure: Measure, repeats: number) => {
+      const { connection, handle } = this.#current() ?? (await this.#reload());
+      const request = { model: handle, inputs: allToWire(inputs, connection), measure, repeats };
+      return connection.call("measure", request, { signal, transfer: buffersOf(request.inputs) });
+    };
+    const facts = () => ({
+      info: { ...this.runtime.info, backend: this.backend },
+      startup: { ...this.#compiled.connection.startup, ...this.#compiled.times },
+    });
+    return this.#track(() => profile({ run: () => this.run(inputs, { signal }), measure, facts }, options));
   }
 
   /** Prints a stage of compilation. */

@@ -1,11 +1,15 @@
 // A runtime: one worker with its devices, replaced by a new one when the worker or the GPU is lost.
 
 import { ensureArgument, WeftError } from "../errors.js";
+import { buffersOf } from "../protocol.js";
 import type { ModelSource } from "../sources/source.js";
+import type { Tensor } from "../tensor.js";
 import type { Inspection, RuntimeInfo, Statistics } from "../types.js";
 import { Connection, type RuntimeOptions } from "./connection.js";
 import { type LoadOptions, ModelFiles } from "./loading.js";
 import { Model } from "./model.js";
+import { ResidentTensor } from "./resident.js";
+import { toWire } from "./wire.js";
 
 const CHOICES = {
   backend: ["auto", "webgpu", "wasm"],
@@ -72,6 +76,15 @@ export class Runtime extends EventTarget {
     return new ModelFiles(source, options).inspect(this.connection(), options);
   }
 
+  /** Puts a tensor on the device once, for any number of later calls. */
+  async upload(input: Tensor): Promise<ResidentTensor> {
+    const connection = this.connection();
+    const [handle, tensor] = [connection.newHandle(), toWire("tensor", input, connection, false)];
+    ensureArgument(tensor.bytes, "The tensor is already resident.");
+    await connection.call("upload", { handle, tensor }, { transfer: buffersOf([tensor]) });
+    return new ResidentTensor(connection, handle, tensor);
+  }
+
   async statistics(): Promise<Statistics> {
     return this.connection().call("statistics", null);
   }
@@ -110,10 +123,23 @@ export async function createRuntime(options: RuntimeOptions = {}): Promise<Runti
 const sharedRuntimes = new Map<string, Runtime>();
 
 /** Loads a model on a default runtime, which starts while the model downloads. Equal runtime options share one. */
-export async function load(source: ModelSource, options: LoadOptions & RuntimeOptions = {}): Promise<Model> {
-  const { backend = "auto", powerPreference, threads, tier, limits, worker, assets, ...loadOptions } = options;
+export async function load(
+  source: ModelSource,
+  options: LoadOptions & Omit<RuntimeOptions, "device"> = {},
+): Promise<Model> {
+  const {
+    backend = "auto",
+    powerPreference,
+    threads,
+    tier,
+    limits,
+    features,
+    worker,
+    assets,
+    ...loadOptions
+  } = options;
   ensureArgument(typeof worker !== "function", "To start the worker yourself, use createRuntime({ worker }).");
-  const runtimeOptions = { backend, powerPreference, threads, tier, limits, worker, assets };
+  const runtimeOptions = { backend, powerPreference, threads, tier, limits, features, worker, assets };
   const key = JSON.stringify(runtimeOptions);
   const runtime = sharedRuntimes.get(key) ?? new Runtime(runtimeOptions);
   sharedRuntimes.set(key, runtime);

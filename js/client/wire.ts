@@ -3,6 +3,9 @@
 import { ensureArgument, WeftError } from "../errors.js";
 import type { Bytes, WireTensor } from "../protocol.js";
 import { arrayName, type DType, isHalf, type Tensor, tensor, viewAs } from "../tensor.js";
+import type { Connection } from "./connection.js";
+import { ResidentTensor } from "./resident.js";
+import { copyOf } from "./spares.js";
 
 /** Checks again what `tensor` checked: the object may be hand-made, or its buffer may have been transferred since. */
 function check(name: string, input: Tensor): Tensor {
@@ -16,28 +19,39 @@ function check(name: string, input: Tensor): Tensor {
   }
 }
 
-export function toWire(inputs: Readonly<Record<string, Tensor>>, transfer: boolean): WireTensor[] {
-  const isRecord = Object.prototype.toString.call(inputs) === "[object Object]" && !ArrayBuffer.isView(inputs.data);
-  ensureArgument(isRecord, "run takes an object of tensors by input name: run({ name: tensor(data, shape) }).");
-  return Object.entries(inputs).map(([name, input]) => {
-    const { data, shape, dtype, layout } = check(name, input);
-    const view = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
-    const bytes = transfer && view.buffer instanceof ArrayBuffer ? (view as Bytes) : view.slice();
-    return {
-      name,
-      dtype,
-      shape: [...shape],
-      bytes,
-      layout,
-      widened: isHalf(dtype) && arrayName(data) === "Float32Array",
-    };
-  });
+export type Inputs = Readonly<Record<string, Tensor | ResidentTensor>>;
+
+export function toWire(
+  name: string,
+  input: Tensor | ResidentTensor,
+  connection: Connection,
+  transfer: boolean,
+): WireTensor {
+  if (input instanceof ResidentTensor) {
+    const { connection: owner, handle } = input.place();
+    ensureArgument(owner === connection, `input "${name}" is on another runtime. Read it, and pass its data.`);
+    return { name, dtype: input.dtype, shape: [...input.shape], handle };
+  }
+  const { data, shape, dtype, layout } = check(name, input);
+  const view = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
+  const bytes = transfer && view.buffer instanceof ArrayBuffer ? (view as Bytes) : copyOf(view);
+  return {
+    name,
+    dtype,
+    shape: [...shape],
+    bytes,
+    layout,
+    widened: isHalf(dtype) && arrayName(data) === "Float32Array",
+  };
 }
 
-export function fromWire(outputs: WireTensor[]): Record<string, Tensor> {
-  const entries = outputs.map(({ name, dtype, shape, bytes, widened }) => {
-    const storage = isHalf(dtype) && !widened ? "uint16" : dtype;
-    return [name, { data: viewAs(storage as DType, bytes.buffer, bytes.byteOffset, bytes.length), shape, dtype }];
-  });
-  return Object.fromEntries(entries);
+export function allToWire(inputs: Inputs, connection: Connection, transfer = false): WireTensor[] {
+  const isRecord = Object.prototype.toString.call(inputs) === "[object Object]" && !ArrayBuffer.isView(inputs.data);
+  ensureArgument(isRecord, "run takes an object of tensors by input name: run({ name: tensor(data, shape) }).");
+  return Object.entries(inputs).map(([name, input]) => toWire(name, input, connection, transfer));
+}
+
+export function fromWire({ dtype, shape, bytes = new Uint8Array(), widened }: WireTensor): Tensor {
+  const storage = isHalf(dtype) && !widened ? "uint16" : dtype;
+  return { data: viewAs(storage as DType, bytes.buffer, bytes.byteOffset, bytes.length), shape, dtype: dtype as DType };
 }

@@ -13,9 +13,15 @@ import {
   type WireTensor,
 } from "../protocol.js";
 import { Objects } from "./objects.js";
+import { ThreadPool } from "./threads.js";
 
 /** The longest that a backlog of short calls keeps the host from hearing an abort or a more urgent call. */
 const SLICE_MILLISECONDS = 10;
+
+/** A smaller buffer is quicker to allocate than to send back. */
+const SMALLEST_SPARE = 1 << 18;
+
+type Waiting = Call & { arrived: number };
 
 /** Hosts in one thread share the bindings, and so one instance of the module. */
 let instance: Promise<unknown> | undefined;
@@ -28,7 +34,7 @@ function toFailure(error: unknown): Failure {
 
 export class Host {
   readonly #post: Post<ToClient>;
-  readonly #queue: Call[] = [];
+  readonly #queue: Waiting[] = [];
   #objects: Objects | undefined;
   #running: { id: number; cancelled: boolean } | undefined;
   #draining = false;
@@ -59,7 +65,7 @@ export class Host {
     void this.#drain();
   }
 
-  async #start({ build, module, options }: Extract<ToHost, { kind: "start" }>): Promise<void> {
+  async #start({ build, module, options, script }: Extract<ToHost, { kind: "start" }>): Promise<void> {
     try {
       if (build !== BUILD_ID) {
         const message = `worker.js is from build ${BUILD_ID} of Weft, but the script is from ${build}. Deploy them together and clear stale caches.`;
@@ -67,9 +73,10 @@ export class Host {
       }
       instance ??= bindings.default({ module_or_path: module });
       await instance;
-      const engine = await bindings.Engine.create(options);
+      const started = performance.now();
+      const engine = await bindings.Engine.create(options, new ThreadPool(new URL(script)));
       this.#objects = new Objects(engine, () => this.#pause());
-      this.#post({ kind: "ready", info: engine.info() });
+      this.#post({ kind: "ready", info: engine.info(), deviceStart: performance.now() - started });
       void this.#drain();
     } catch (error) {
       this.#post({ kind: "fatal", failure: toFailure(error) });
@@ -78,7 +85,7 @@ export class Host {
 
   #enqueue(call: Call): void {
     const ahead = this.#queue.findLastIndex(({ priority }) => priority >= call.priority);
-    this.#queue.splice(ahead + 1, 0, call);
+    this.#queue.splice(ahead + 1, 0, { ...call, arrived: performance.now() });
     void this.#drain();
   }
 
@@ -115,16 +122,21 @@ export class Host {
     }
   }
 
-  async #answer(objects: Objects, { id, method, request }: Call): Promise<void> {
+  async #answer(objects: Objects, { id, method, request, arrived }: Waiting): Promise<void> {
     this.#running = { id, cancelled: false };
+    const queueing = performance.now() - arrived;
+    const inputs = request && "inputs" in request ? request.inputs : undefined;
     try {
-      const result = await objects[method](request as never);
-      this.#post({ kind: "result", id, result }, method === "run" ? buffersOf(result as WireTensor[]) : []);
+      const answer = await objects[method](request as never);
+      const result = method.startsWith("measure") ? { ...(answer as object), queueing } : answer;
+      const tensors = method.startsWith("run") || method === "read" ? [answer as WireTensor[]].flat() : [];
+      const spent = buffersOf(inputs ?? []).filter(({ byteLength }) => byteLength >= SMALLEST_SPARE);
+      this.#post({ kind: "result", id, result, spent }, [...buffersOf(tensors), ...spent]);
     } catch (error) {
       if (error instanceof WebAssembly.RuntimeError) return this.crash(error);
       const failure = toFailure(error);
-      const inputs = failure.code === "device-lost" && request && "inputs" in request ? request.inputs : undefined;
-      this.#post({ kind: "failure", id, failure, inputs }, buffersOf(inputs ?? []));
+      const returned = failure.code === "device-lost" ? inputs : undefined;
+      this.#post({ kind: "failure", id, failure, inputs: returned }, buffersOf(returned ?? []));
     } finally {
       this.#running = undefined;
     }

@@ -2,23 +2,25 @@
 
 import * as bindings from "weft-bindings";
 import { WeftError } from "../errors.js";
-import type { Handle, Method, RequestOf, ResultOf, WireTensor } from "../protocol.js";
+import type { Handle, Method, RequestOf, ResultOf, RunRequest, WireTensor } from "../protocol.js";
 import { isHalf } from "../tensor.js";
 
 type Handlers = { [M in Method]: (request: RequestOf<M>) => ResultOf<M> | Promise<ResultOf<M>> };
 
 function narrow(tensor: WireTensor): WireTensor {
   const { dtype, bytes, widened } = tensor;
-  if (!widened || !isHalf(dtype)) return tensor;
+  if (!widened || !bytes || !isHalf(dtype)) return tensor;
   return {
     ...tensor,
     bytes: bindings.packHalves(dtype, new Float32Array(bytes.buffer, bytes.byteOffset, bytes.length / 4)),
   };
 }
 
+const narrowed = <Request extends RunRequest>(request: Request) => ({ ...request, inputs: request.inputs.map(narrow) });
+
 function widen(tensor: WireTensor): WireTensor {
   const { dtype, bytes } = tensor;
-  return isHalf(dtype)
+  return bytes && isHalf(dtype)
     ? { ...tensor, bytes: new Uint8Array(bindings.expandHalves(dtype, bytes).buffer), widened: true }
     : tensor;
 }
@@ -59,14 +61,27 @@ export class Objects implements Handlers {
   }
 
   async compile({ loader, model }: RequestOf<"compile">) {
-    const object = await this.#get(loader, bindings.Loader).compile();
+    const object = await this.#get(loader, bindings.Loader).compile(this.#pause);
     this.#objects.set(model, object);
     return object.describe();
   }
 
-  async run({ model, inputs, outputs, rawHalves }: RequestOf<"run">) {
-    const results = await this.#get(model, bindings.Model).run(inputs.map(narrow), outputs, this.#pause);
-    return rawHalves ? results : results.map(widen);
+  async run(request: RequestOf<"run">) {
+    const results = await this.#get(request.model, bindings.Model).run(narrowed(request), this.#pause);
+    return request.rawHalves ? results : results.map(widen);
+  }
+
+  measure(request: RequestOf<"measure">) {
+    return this.#get(request.model, bindings.Model).measure(narrowed(request), this.#pause);
+  }
+
+  upload({ handle, tensor }: RequestOf<"upload">) {
+    return this.#engine.upload(handle, narrow(tensor));
+  }
+
+  async read({ handle, rawHalves }: RequestOf<"read">) {
+    const tensor = await this.#engine.read(handle);
+    return rawHalves ? tensor : widen(tensor);
   }
 
   explain({ model, stage }: RequestOf<"explain">) {
@@ -76,6 +91,7 @@ export class Objects implements Handlers {
   release({ handle }: RequestOf<"release">) {
     this.#objects.get(handle)?.free();
     this.#objects.delete(handle);
+    this.#engine.release(handle);
   }
 
   free(): void {

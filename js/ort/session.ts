@@ -1,6 +1,14 @@
 // onnxruntime-web's InferenceSession and env. Options that only tune onnxruntime-web are accepted and have no effect.
 
-import { type Backend, load, type Model, type ModelSource, type Port, WeftError } from "../index.js";
+import {
+  type Backend,
+  load,
+  type Model,
+  type ModelSource,
+  type Port,
+  type RuntimeOptions,
+  WeftError,
+} from "../index.js";
 import { fromWeft, type Tensor, type TensorLike, toWeft } from "./tensor.js";
 
 type Settings<Known> = Known & Record<string, unknown>;
@@ -14,7 +22,7 @@ export const env = {
   webgpu: {} as Settings<{ powerPreference?: "high-performance" | "low-power" }>,
   webgl: {} as Settings<unknown>,
   /** Weft's own settings; see `createRuntime`. */
-  weft: {} as { assets?: string | URL; worker?: boolean },
+  weft: {} as Pick<RuntimeOptions, "assets" | "worker" | "tier" | "limits" | "features">,
 };
 
 export type SessionOptions = Settings<{

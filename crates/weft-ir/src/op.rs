@@ -141,6 +141,14 @@ pub struct Attention {
     pub epilogue: Expr,
 }
 
+impl Attention {
+    /// The element that is stored, given the weighted sum of the values and the total of the weights.
+    pub fn finished(&self, at: &[Index], sum: &Expr, total: &Expr) -> Expr {
+        let is_blank = total.equal(0) | (total.is_nan() & self.zero_for_nan);
+        self.epilogue.with(at, &[is_blank.select(0, sum * total.reciprocal())])
+    }
+}
+
 /// Starts from `base`. Then, for each position of the inner axes where `active` holds, writes `update` at `target`,
 /// or combines it with what is there. `target`, `update` and `active` use inner axes only.
 #[derive(Clone, Hash)]

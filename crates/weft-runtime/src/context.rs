@@ -54,10 +54,7 @@ pub struct Buffer {
 
 impl Buffer {
     pub fn write(&self, offset: u64, bytes: Bytes) -> Result<()> {
-        let length = match bytes {
-            Bytes::Slice(slice) => slice.len() as u64,
-            Bytes::Host(host) => host.length(),
-        };
+        let length = bytes.length();
         ensure!(offset.saturating_add(length) <= self.capacity, Internal, "a write passes the end of its buffer");
         if length == 0 { Ok(()) } else { self.context.device.write(self.id, offset, bytes) }
     }

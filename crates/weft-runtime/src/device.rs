@@ -43,6 +43,15 @@ pub enum Bytes<'a> {
     Host(&'a dyn HostBytes),
 }
 
+impl Bytes<'_> {
+    pub fn length(self) -> u64 {
+        match self {
+            Bytes::Slice(slice) => slice.len() as u64,
+            Bytes::Host(host) => host.length(),
+        }
+    }
+}
+
 #[derive(Clone, PartialEq, Eq)]
 pub struct Dispatch {
     pub kernel: KernelId,

@@ -5,6 +5,9 @@ use weft_ir::{Binary, Expr, ExprKind, Type, Unary};
 
 pub const DIALECT: Dialect = Dialect { lanes: 1, byte_addresses: true, most_operands: 256, expand, has_vector_form };
 
+/// The intrinsic that multiplies the int16 halves of two vectors of words, and adds each word's two products.
+pub const DOT_PAIRS: &str = "dot_pairs";
+
 fn expand(expr: &Expr) -> Option<Expr> {
     Some(match (expr.kind(), expr.ty()) {
         (ExprKind::Unary(Unary::Exp, x), Type::F32) => approximate::exp(x),

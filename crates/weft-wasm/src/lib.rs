@@ -2,8 +2,10 @@
 //! [`frame`] says how such a module is called.
 
 mod dialect;
+pub mod driver;
 pub mod frame;
 mod print;
+mod schedules;
 mod target;
 mod text;
 mod tier;

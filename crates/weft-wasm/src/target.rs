@@ -1,9 +1,14 @@
 //! Chooses the schedule for each node.
 
 use crate::dialect::DIALECT;
+use crate::schedules::{attention, matmul};
 use crate::{Tier, frame};
-use weft_compiler::{Dialect, Kernel, Target, schedules};
-use weft_ir::{Node, Result, Symbols, ensure};
+use weft_compiler::schedules::tiling::Matrices;
+use weft_compiler::{Dialect, IsConstant, Kernel, Target, schedules};
+use weft_ir::{Node, Op, Result, Symbols, ensure};
+
+/// Up to this many rows, taking them one by one is quicker than filling a tile.
+const FEW_ROWS: i64 = 3;
 
 #[derive(Clone, Copy)]
 pub struct Cpu {
@@ -21,12 +26,25 @@ impl Target for Cpu {
         DIALECT
     }
 
+    fn prepare(&self, node: Node, is_constant: IsConstant) -> Vec<Node> {
+        matmul::prepare(node, is_constant)
+    }
+
     fn variant(&self, node: &Node, symbols: &Symbols) -> u32 {
-        schedules::variant(DIALECT, node, symbols)
+        let rows = match &node.op {
+            Op::MatMul(op) => Matrices::new(&node.value, op.right.uses()).rows(),
+            Op::Attention(op) => Matrices::new(&node.value, op.key.uses() | op.value.uses()).rows(),
+            _ => return schedules::variant(DIALECT, node, symbols),
+        };
+        u32::from(rows.try_evaluate(symbols).is_some_and(|rows| rows <= FEW_ROWS))
     }
 
     fn kernels(&self, node: &Node, variant: u32) -> Result<Vec<Kernel>> {
-        let kernels = schedules::kernels(DIALECT, node, variant)?;
+        let kernels = match &node.op {
+            Op::MatMul(op) => matmul::kernels(node, op, self.tier, variant == 1)?,
+            Op::Attention(op) => attention::kernels(&node.value, op, variant == 1),
+            _ => schedules::kernels(DIALECT, node, variant)?,
+        };
         for kernel in &kernels {
             let bytes = frame::array_offset(kernel, kernel.arrays.len());
             ensure!(bytes <= frame::SCRATCH_BYTES.into(), Internal, "{} needs {bytes} bytes of scratch", kernel.name);

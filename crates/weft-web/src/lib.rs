@@ -1,3 +1,12 @@
 //! The JavaScript surface, and the WebGPU and WebAssembly devices.
 
-pub mod bytes;
+mod bytes;
+mod cpu;
+mod engine;
+mod gpu;
+mod halves;
+mod js;
+mod loader;
+mod model;
+mod table;
+mod tensors;

@@ -1,1 +1,8 @@
-//! Prints kernels as WGSL, and holds the schedules tuned for GPUs.
+//! The GPU back end: [`Gpu`] chooses each node's kernels, and [`print`] turns a kernel into WGSL.
+
+mod print;
+mod schedules;
+mod target;
+
+pub use print::{Binding, Shader, Spans, print};
+pub use target::Gpu;

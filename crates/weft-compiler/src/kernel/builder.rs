@@ -95,6 +95,12 @@ impl KernelBuilder {
         self.leaf(register)
     }
 
+    /// Like [`Self::bind`], but a scalar is spread over a vector.
+    pub fn bind_vector(&mut self, expr: &Expr) -> Expr {
+        let register = self.expr_as(expr, true);
+        self.leaf(register)
+    }
+
     /// The components of a vector expression, which is evaluated once, here.
     pub fn components(&mut self, vector: &Expr) -> [Expr; VECTOR_WIDTH] {
         let bound = self.bind(vector);

@@ -35,7 +35,6 @@ pub fn attention(dialect: Dialect, result: &Value, op: &Attention) -> Kernel {
             each_channel(k, &|at| result.at(at) + &weight * op.value.at(&[at, std::slice::from_ref(&key)].concat()));
         });
         let total = k.get(total);
-        let is_blank = total.equal(0) | (total.is_nan() & op.zero_for_nan);
-        each_channel(k, &|at| op.epilogue.with(at, &[is_blank.select(0, result.at(at) / &total)]));
+        each_channel(k, &|at| op.finished(at, &result.at(at), &total));
     })
 }

@@ -9,6 +9,8 @@ pub mod rows;
 mod sort;
 pub mod tiling;
 
+pub use map::map;
+
 use crate::{Dialect, Kernel};
 use weft_ir::{Combine, Dim, Node, Op, Reduce, Result, Symbols, bail, element_count};
 

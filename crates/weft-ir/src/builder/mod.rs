@@ -175,6 +175,11 @@ impl Builder {
         Program { graph: self.end_graph(outputs), faults: self.faults }
     }
 
+    /// The primitive that defines a value, if it is among the last few.
+    pub fn recent_definition(&self, value: &Value) -> Option<&Op> {
+        self.scope.graph.nodes.iter().rev().take(8).find(|node| node.value == *value).map(|node| &node.op)
+    }
+
     /// The program's inputs whose elements `value` is computed from.
     pub fn inputs_behind(&self, value: &Value) -> Vec<Value> {
         let mut needed: FxHashSet<ValueId> = [value.id()].into_iter().collect();

@@ -36,6 +36,7 @@ pub struct Decoder {
     /// The start of a header, or of a field that is being gathered.
     gathered: Vec<u8>,
     position: u64,
+    format_version: i64,
     opening: Vec<u8>,
     message_count: usize,
     failure: Option<Error>,
@@ -63,7 +64,7 @@ impl Decoder {
         }
     }
 
-    pub fn finish(self) -> Result<Model> {
+    pub fn finish(mut self) -> Result<Model> {
         if self.message_count == 0 {
             return Err(self.foreign_file());
         }
@@ -75,7 +76,9 @@ impl Decoder {
         if !is_whole || self.model.opsets.is_empty() {
             return Err(self.truncated());
         }
-        let graph = &self.model.graph;
+        // Before version 4, a file had to list every weight among its inputs.
+        let graph = &mut self.model.graph;
+        graph.inputs.retain(|input| !input.optional || self.format_version >= 4);
         ensure!(!graph.outputs.is_empty(), InvalidModel, "the model has no outputs");
         if let Some(name) = graph.captures.first() {
             bail!(InvalidModel, "\"{name}\" is used, but no node, input or initialiser defines it");
@@ -153,6 +156,7 @@ impl Decoder {
         match self.open.last_mut() {
             Some((message, ..)) => message.set(number, field, sink),
             None if number == 8 => ports::add_opset(field, &mut self.model.opsets),
+            None if number == 1 => field.int().map(|version| self.format_version = version),
             None => Ok(()),
         }
     }

@@ -24,8 +24,6 @@ pub struct Specialisation {
     pub known: Vec<(String, Known)>,
     /// The optional inputs that the caller feeds. The others are constants.
     pub overridden: Vec<String>,
-    /// The inputs that are fed with their second axis moved to the end.
-    pub channels_last: Vec<String>,
     /// Lets extents of one name differ, for a model that names them carelessly.
     pub separate_dimensions: bool,
 }
@@ -146,33 +144,22 @@ impl<'a> Inputs<'a> {
         graph.set_origin(&port.name);
         let dtype = port.dtype.ok_or_else(|| error!(InvalidModel, "it has no type"))?;
         let shape = self.fed_shape(port, graph)?;
-        let value = if let Some(Known::Value(tensor)) = self.specialisation.about(port) {
+        if let Some(Known::Value(tensor)) = self.specialisation.about(port) {
             ensure!(tensor.dtype == dtype, WrongType, "expected {dtype}, got {}", tensor.dtype);
-            graph.constant(tensor.clone())?
-        } else {
-            let value = graph.input(dtype, &shape)?;
-            self.declared.push((port, value.clone()));
-            value
-        };
-        if !self.specialisation.channels_last.contains(&port.name) {
-            return Ok(value);
+            return graph.constant(tensor.clone());
         }
-        ensure!(shape.len() >= 3, WrongShape, "a channels-last tensor needs at least 3 axes, not {}", shape.len());
-        let mut order: Vec<usize> = (0..shape.len()).collect();
-        order[1..].rotate_right(1);
-        graph.transpose(&value, &order)
+        let value = graph.input(dtype, &shape)?;
+        self.declared.push((port, value.clone()));
+        Ok(value)
     }
 
     fn fed_shape(&mut self, port: &'a Port, graph: &mut Builder) -> Result<Vec<Dim>> {
         let known = self.known_shape(port);
-        let mut extents: Vec<&Extent> = match (&port.shape, self.specialisation.about(port)) {
+        let extents: Vec<&Extent> = match (&port.shape, self.specialisation.about(port)) {
             (Some(shape), _) => shape.iter().collect(),
             (_, Some(Known::Rank(rank))) => vec![&Extent::Unknown; (*rank).min(weft_ir::MAX_RANK + 1)],
             _ => vec![&Extent::Unknown; known.map_or(0, <[usize]>::len)],
         };
-        if extents.len() >= 3 && self.specialisation.channels_last.contains(&port.name) {
-            extents[1..].rotate_left(1);
-        }
         let mut shape = Vec::new();
         for (axis, &extent) in extents.iter().enumerate() {
             let mut fresh = || known.and_then(|known| known.get(axis)).map_or_else(|| graph.dim(), |&size| size.into());

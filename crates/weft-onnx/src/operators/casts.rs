@@ -29,6 +29,8 @@ fn cast(node: &Node, to: DType, graph: &mut Builder) -> Result<Value> {
         match to {
             DType::F8E8M0 => power_of_two(&value, rounding, saturates),
             _ if to.is_float() => codec::round_trip(to, &if saturates { saturated(&value, to) } else { value }),
+            // ONNX leaves a float outside the range undefined; its reference gives 0 for the types below a byte.
+            _ if to.bits() < 8 && x.dtype().is_float() => codec::round_trip(to, &value).equal(&value).select(&value, 0),
             _ => value,
         }
     })

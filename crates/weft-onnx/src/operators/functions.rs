@@ -14,7 +14,7 @@ pub const OPERATORS: &[Operator] = &[
     Operator::formula("Sqrt", &[Float], Expr::sqrt),
     Operator::formula("Exp", &[Float], Expr::exp),
     Operator::formula("Expm1", &[Float], exp_minus_1),
-    Operator::formula("Log", &[Float], Expr::log),
+    Operator::single("Log", &[Float], |node, graph| super::reductions::logarithm(node.input(0)?, graph)),
     Operator::formula("Log1p", &[Float], log_1_plus),
     Operator::formula("Erf", &[Number], Expr::erf),
     Operator::formula("Sin", &[Float], Expr::sin),

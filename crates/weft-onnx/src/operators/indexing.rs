@@ -105,30 +105,38 @@ fn gather_nd(node: &Node, graph: &mut Builder) -> Result<Value> {
     graph.generate(x.dtype(), &coordinates.shape, |at| x.at(&coordinates.position(at, batches)))
 }
 
-fn reduction(node: &Node) -> Result<Option<Combine>> {
-    Ok(match node.choice("reduction", &["none", "add", "mul", "max", "min"])? {
-        "add" => Some(Combine::Sum),
+/// Writes or combines input 2, of shape `domain`, into a copy of input 0.
+fn scatter(node: &Node, domain: &[Dim], target: &dyn Fn(&[Index]) -> Vec<Index>, graph: &mut Builder) -> Result<Value> {
+    let (x, updates) = (node.input(0)?, node.shaped(2, domain, graph)?);
+    let reduction = node.choice("reduction", &["none", "add", "mul", "max", "min", "mean"])?;
+    let combine = match reduction {
+        "add" | "mean" => Some(Combine::Sum),
         "mul" => Some(Combine::Product),
         "max" => Some(Combine::Max),
         "min" => Some(Combine::Min),
         _ => None,
+    };
+    let base = if reduction == "mean" { converted(x, x.dtype().widened(), graph)? } else { x.clone() };
+    let result = graph.scatter(&base, domain, combine, |at| (true.into(), target(at), updates.at(at)))?;
+    if reduction != "mean" {
+        return Ok(result);
+    }
+    let ones = graph.generate(DType::I32, x.shape(), |_| 1.into())?;
+    let counts = graph.scatter(&ones, domain, combine, |at| (true.into(), target(at), 1.into()))?;
+    graph.zip(x.dtype(), &[&result, &counts], |x| {
+        // Integers round down.
+        &x[0] / &x[1] - if x[0].ty().is_float() { false.into() } else { (&x[0] % &x[1]).less(0) }
     })
 }
 
 fn scatter_elements(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (indices, (axis, bound)) = (node.input(1)?, paired_axis(node, graph)?);
-    let updates = node.shaped(2, indices.shape(), graph)?;
-    graph.scatter(node.input(0)?, indices.shape(), reduction(node)?, |at| {
-        (true.into(), replaced(at, axis, bound.position(&indices.at(at))), updates.at(at))
-    })
+    scatter(node, indices.shape(), &|at| replaced(at, axis, bound.position(&indices.at(at))), graph)
 }
 
 fn scatter_nd(node: &Node, graph: &mut Builder) -> Result<Value> {
     let coordinates = Coordinates::new(node, 0, graph)?;
-    let updates = node.shaped(2, &coordinates.shape, graph)?;
-    graph.scatter(node.input(0)?, &coordinates.shape, reduction(node)?, |at| {
-        (true.into(), coordinates.position(at, 0), updates.at(at))
-    })
+    scatter(node, &coordinates.shape, &|at| coordinates.position(at, 0), graph)
 }
 
 fn tensor_scatter(node: &Node, graph: &mut Builder) -> Result<Value> {

@@ -94,12 +94,10 @@ fn max_unpool(node: &Node, graph: &mut Builder) -> Result<Value> {
     for (axis, extent) in shape[2..].iter_mut().enumerate() {
         *extent = (&*extent - 1) * window.strides[axis] + window.span(axis) - &window.before[axis] - &window.after[axis];
     }
+    let shape = node.dims_from("output_shape", 2, graph)?.unwrap_or(shape);
     let (count, fault) = (element_count(&shape), graph.fault("an index lies outside the unpooled tensor"));
     let zeros = graph.generate(x.dtype(), &shape, |_| 0.into())?;
-    let spread = graph.scatter(&zeros, x.shape(), None, |at| {
+    graph.scatter(&zeros, x.shape(), None, |at| {
         (true.into(), unflatten(&indices.at(at).checked(&count, fault), &shape), x.at(at))
-    })?;
-    let Some(asked) = node.dims_from("output_shape", 2, graph)? else { return Ok(spread) };
-    ensure!(asked.len() == x.rank(), InvalidModel, "the output shape needs {} entries", x.rank());
-    super::slices::shifted(&spread, &asked, &vec![Dim::ZERO; x.rank()], 0.into(), graph)
+    })
 }

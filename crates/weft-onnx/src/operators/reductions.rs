@@ -2,6 +2,7 @@
 
 use super::functions::{is_infinity, log_1_plus};
 use super::prelude::*;
+use weft_ir::{ExprKind, Op, Unary};
 
 const REDUCE: &[super::table::Operand] = &[Any, AnyInteger];
 
@@ -75,7 +76,33 @@ pub fn log_sum_exp(x: &Value, axes: &[usize], graph: &mut Builder) -> Result<[Va
     let peak = graph.map(&peak, |peak| is_infinity(&peak.abs(), f32::INFINITY).select(0, &peak))?;
     let weight = |at: &[Index]| (x.at(at).cast(wide.compute()) - peak.broadcast_at(at, x.shape())).exp();
     let total = graph.reduce_axes(wide, x.shape(), axes, Combine::Sum, weight)?;
-    Ok([peak, graph.map(&total, |total| total.log())?])
+    Ok([peak, logarithm(&total, graph)?])
+}
+
+/// A sum of exponentials often holds an exact 1, beside which the small terms would round away. The logarithm of
+/// such a sum counts the ones apart.
+pub fn logarithm(x: &Value, graph: &mut Builder) -> Result<Value> {
+    let Some((window, exponent)) = summed_exponent(x, graph) else { return graph.map(x, |x| x.log()) };
+    let mut sum = |term: Expr| graph.reduce(x.dtype().widened(), x.shape(), &window, Combine::Sum, |_, _| term);
+    let (ones, rest) = (sum(exponent.equal(0))?, sum(exponent.equal(0).select(0, exponent.exp()))?);
+    graph.zip(x.dtype(), &[&ones, &rest], |x| x[0].equal(0).select(x[1].log(), log_1_plus(&(&x[0] - 1.0 + &x[1]))))
+}
+
+fn summed_exponent(x: &Value, graph: &Builder) -> Option<(Vec<Dim>, Expr)> {
+    let body = |value: &Value| if let Op::Map(body) = graph.recent_definition(value)? { Some(body) } else { None };
+    match graph.recent_definition(x)? {
+        Op::Map(copy) => {
+            let (source, at) = copy.as_load()?;
+            let is_same = source.shape() == x.shape() && at == weft_ir::axes(0, x.shape());
+            summed_exponent(source, graph).filter(|_| is_same && source.dtype().compute() == x.dtype().compute())
+        }
+        Op::Reduce(sum) if sum.combine == Combine::Sum => {
+            let term = sum.term.as_load().and_then(|(value, at)| Some(body(value)?.at(at))).unwrap_or(sum.term.clone());
+            let ExprKind::Unary(Unary::Exp, exponent) = term.kind() else { return None };
+            Some((sum.window.clone(), exponent.clone()))
+        }
+        _ => None,
+    }
 }
 
 fn reduce_log_sum_exp(node: &Node, graph: &mut Builder) -> Result<Value> {

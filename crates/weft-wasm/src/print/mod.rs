@@ -24,7 +24,7 @@ pub struct Options {
 /// The functions that a module with float64 arithmetic imports from `Math`. Only the last takes two arguments.
 pub const MATH_IMPORTS: [&str; 7] = ["exp", "log", "sin", "cos", "atan", "tanh", "pow"];
 
-/// Type `n`, up to this many, takes `n` int32s. The two types of `Math` follow.
+/// Type `n`, up to this many, takes `n` int32s. The two types of `Math` follow, then the driver's.
 const MOST_ARGUMENTS: u32 = 8;
 
 /// See [`crate::frame`] for how to call the result.
@@ -107,12 +107,18 @@ impl Assembly {
         self.function_count - 1
     }
 
+    /// Adds a function of six int32s that gives one.
+    pub fn function_with_result(&mut self, body: &Function) -> u32 {
+        self.function(MOST_ARGUMENTS + 3, body)
+    }
+
     pub fn finish(self) -> Vec<u8> {
         let mut types = TypeSection::new();
         let integers = (0..=MOST_ARGUMENTS as usize).map(|count| (vec![ValType::I32; count], None));
         for (arguments, result) in integers.chain([1, 2].map(|count| (vec![ValType::F64; count], Some(ValType::F64)))) {
             types.ty().function(arguments, result);
         }
+        types.ty().function([ValType::I32; 6], [ValType::I32]);
         let mut module = Module::new();
         module.section(&types).section(&self.imports).section(&self.functions).section(&self.exports);
         module.section(&self.code);

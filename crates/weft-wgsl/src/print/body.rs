@@ -185,8 +185,11 @@ impl<'a> Body<'a> {
             return Ok(self.memories.load(access.memory, ty, &at));
         }
         let operands = instruction.operands();
-        let texts: Vec<String> =
-            operands.iter().enumerate().map(|(n, operand)| self.take_at_run_time_if(*operand, would_fold && n == 0)).collect();
+        let texts: Vec<String> = operands
+            .iter()
+            .enumerate()
+            .map(|(n, operand)| self.take_at_run_time_if(*operand, would_fold && n == 0))
+            .collect();
         let (all, first) = (texts.join(", "), operands.first().map_or(ty, |first| self.kernel.type_of(*first)));
         let text = match (instruction, texts.as_slice()) {
             (Constant(value), _) => Some(operations::float_from_bits(value.bits())),
@@ -195,7 +198,9 @@ impl<'a> Body<'a> {
             (Lane, _) => Some("lane".to_string()),
             (Read(_), _) => Some(all),
             (Unary(op, _), [x]) => operations::unary(*op, first, x),
-            (Binary(op, _, second), [a, b]) => operations::binary(*op, first, a, &self.right_operand(*op, ty, *second, b)),
+            (Binary(op, _, second), [a, b]) => {
+                operations::binary(*op, first, a, &self.right_operand(*op, ty, *second, b))
+            }
             (Quotient(..), [a, b]) => Some(format!("i32(u32({a}) / u32({b}))")),
             (Remainder(..), [a, b]) => Some(format!("i32(u32({a}) % u32({b}))")),
             (MultiplyAdd(..), _) => Some(format!("fma({all})")),

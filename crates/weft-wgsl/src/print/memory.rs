@@ -52,7 +52,8 @@ fn reinterpreted(text: &str, from: Type, to: RegisterType) -> String {
 impl Memories {
     pub fn declare(kernel: &Kernel, usage: &Usage, spans: &Spans) -> Memories {
         let (declarations, locals) = (String::new(), String::new());
-        let mut memories = Memories { layouts: Vec::new(), declarations, locals, bindings: Vec::new(), shared_bytes: 0 };
+        let mut memories =
+            Memories { layouts: Vec::new(), declarations, locals, bindings: Vec::new(), shared_bytes: 0 };
         for (buffer, held) in kernel.buffers.iter().enumerate() {
             let memory = Memory::Buffer(buffer as u32);
             let Some(element) = element_of(usage, memory) else { continue };
@@ -120,7 +121,11 @@ impl Memories {
             }
         };
         let name = format!("load_{}_{}", layout.name, type_name(ty));
-        self.define(&format!("fn {name}(i: i32) -> {} {{ return {}; }}\n", type_name(ty), reinterpreted(&value, word, ty)));
+        self.define(&format!(
+            "fn {name}(i: i32) -> {} {{ return {}; }}\n",
+            type_name(ty),
+            reinterpreted(&value, word, ty)
+        ));
         format!("{name}({at})")
     }
 
@@ -132,8 +137,9 @@ impl Memories {
             return put(at, value);
         }
         let parts = COMPONENTS[..words(ty) as usize].chunks(have as usize).enumerate();
-        let body: String =
-            parts.map(|(part, letters)| put(&format!("i * {count} + {part}"), &format!("v.{}", letters.concat()))).collect();
+        let body: String = parts
+            .map(|(part, letters)| put(&format!("i * {count} + {part}"), &format!("v.{}", letters.concat())))
+            .collect();
         let name = format!("store_{}_{}", layout.name, type_name(ty));
         self.define(&format!("fn {name}(i: i32, v: {}) {{ {body} }}\n", type_name(ty)));
         format!("{name}({at}, {value});")
@@ -146,12 +152,17 @@ impl Layout {
     }
 
     fn put(&self, at: &str, value: &str) -> String {
-        if self.pieces > 1 { format!("put_{}({at}, {value});", self.name) } else { format!("{} = {value};", self.get(at)) }
+        if self.pieces > 1 {
+            format!("put_{}({at}, {value});", self.name)
+        } else {
+            format!("{} = {value};", self.get(at))
+        }
     }
 
     /// The functions that find an element of a buffer which spans several bindings.
     fn piece_functions(&self, piece_bytes: u64, written: bool) -> String {
-        let (name, ty, length) = (&self.name, type_name(self.element), piece_bytes / 4 / u64::from(words(self.element)));
+        let (name, ty, length) =
+            (&self.name, type_name(self.element), piece_bytes / 4 / u64::from(words(self.element)));
         let switch = |action: &dyn Fn(String) -> String| {
             let cases = (0..self.pieces).map(|piece| {
                 let label = if piece == 0 { "default".to_string() } else { format!("case {piece}u") };

@@ -10,6 +10,7 @@ mod operations;
 mod usage;
 
 pub use operations::expand;
+
 use weft_compiler::kernel::{Kernel, RegisterType};
 use weft_ir::{Result, Type};
 
@@ -24,7 +25,11 @@ pub struct Shader {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Binding {
     /// A piece of one of the kernel's buffers.
-    Buffer { buffer: usize, piece: u32, written: bool },
+    Buffer {
+        buffer: usize,
+        piece: u32,
+        written: bool,
+    },
     Fault,
 }
 

@@ -1,0 +1,5 @@
+//! The schedules that are tuned for CPUs.
+
+pub mod attention;
+pub mod matmul;
+mod tile;

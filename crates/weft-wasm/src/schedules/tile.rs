@@ -1,0 +1,81 @@
+//! The inner loop of every product: a tile of sums that stays in registers.
+
+use crate::dialect::DOT_PAIRS;
+use weft_compiler::KernelBuilder;
+use weft_compiler::kernel::{RegisterType, VECTOR_WIDTH, Variable};
+use weft_ir::{Dim, Expr, Index, Type};
+
+/// The columns that lie together in a packed operand: two vectors.
+pub const PANEL: usize = 2 * VECTOR_WIDTH;
+
+#[derive(Clone, Copy)]
+pub struct Tile {
+    pub rows: usize,
+    pub vectors: usize,
+}
+
+/// Twelve sums, two vectors of weights and one broadcast fill V8's fifteen registers on x86. Arm has 32, and room to
+/// spare.
+pub const FULL: Tile = Tile { rows: 6, vectors: 2 };
+
+/// One row less leaves a register for a product, where it cannot be added by the same instruction.
+pub const UNFUSED: Tile = Tile { rows: 5, vectors: 2 };
+
+/// Eight independent sums hide the latency of a multiply-add.
+pub const ONE_ROW: Tile = Tile { rows: 1, vectors: 8 };
+
+/// A factor, given a row or a vector of the tile and a position in the depth.
+pub type Factor<'a> = &'a dyn Fn(usize, &[Index]) -> Expr;
+
+/// Loops over a depth, with its last axis unrolled.
+pub fn walk(k: &mut KernelBuilder, depth: &[Dim], unroll: usize, body: &mut dyn FnMut(&mut KernelBuilder, &[Index])) {
+    let Some((length, outer)) = depth.split_last() else { return body(k, &[]) };
+    k.nest(outer, &mut |k, place| {
+        let (mut visit, rounds) = (|k: &mut KernelBuilder, step| body(k, &[place, &[step]].concat()), length / unroll);
+        k.repeat(&rounds, |k, round| (0..unroll).for_each(|step| visit(k, &round * unroll + step)));
+        match length.as_constant() {
+            Some(length) => (length - length % unroll as i64..length).for_each(|step| visit(k, step.into())),
+            None => k.stride(&(rounds * unroll), length, 1, visit),
+        }
+    });
+}
+
+pub struct Sums {
+    tile: Tile,
+    variables: Vec<Variable>,
+    /// Whether each word of a factor holds two int16 steps.
+    pub in_pairs: bool,
+}
+
+impl Sums {
+    pub fn new(k: &mut KernelBuilder, tile: Tile, initial: &dyn Fn(usize, usize) -> Expr) -> Sums {
+        let places = (0..tile.rows).flat_map(|row| (0..tile.vectors).map(move |vector| (row, vector)));
+        Sums {
+            tile,
+            variables: places.map(|(row, vector)| k.variable(&initial(row, vector), true)).collect(),
+            in_pairs: false,
+        }
+    }
+
+    pub fn multiply(&self, k: &mut KernelBuilder, depth: &[Dim], unroll: usize, left: Factor, right: Factor) {
+        walk(k, depth, unroll, &mut |k, step| {
+            for (row, sums) in self.variables.chunks(self.tile.vectors).enumerate() {
+                for (vector, &sum) in sums.iter().enumerate() {
+                    let (weights, element) = (k.bind_vector(&right(vector, step)), k.bind_vector(&left(row, step)));
+                    let ty = RegisterType { scalar: Type::I32, vector: true };
+                    let product =
+                        if self.in_pairs { k.intrinsic(DOT_PAIRS, ty, &[element, weights]) } else { element * weights };
+                    k.update(sum, |held| held + product);
+                }
+            }
+        });
+    }
+
+    /// Visits each sum, with its row and its vector.
+    pub fn each(&self, k: &mut KernelBuilder, visit: &mut dyn FnMut(&mut KernelBuilder, usize, usize, Expr)) {
+        for (number, &sum) in self.variables.iter().enumerate() {
+            let value = k.get(sum);
+            visit(k, number / self.tile.vectors, number % self.tile.vectors, value);
+        }
+    }
+}

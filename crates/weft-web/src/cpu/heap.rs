@@ -1,0 +1,108 @@
+//! The CPU device's memory, and the allocator that hands it out and takes it back.
+
+use crate::js::{caught, object};
+use js_sys::Uint8Array;
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
+use wasm_bindgen::prelude::*;
+use weft_ir::{Code, Result, error};
+
+#[wasm_bindgen(js_namespace = WebAssembly)]
+extern "C" {
+    #[derive(Clone)]
+    pub type Memory;
+    #[wasm_bindgen(constructor, catch)]
+    fn new(descriptor: &JsValue) -> std::result::Result<Memory, JsValue>;
+    #[wasm_bindgen(method, catch)]
+    fn grow(this: &Memory, pages: u32) -> std::result::Result<u32, JsValue>;
+    #[wasm_bindgen(method, getter)]
+    fn buffer(this: &Memory) -> JsValue;
+}
+
+const PAGE: u64 = 1 << 16;
+const CACHE_LINE: u64 = 64;
+
+/// All that 32 bits can address, less a page, so that no end wraps.
+pub const MOST_BYTES: u64 = (1 << 32) - PAGE;
+
+/// A shared memory reserves its maximum, which phones may refuse. In pages: 4, 2, 1 and ½ GiB.
+const SHARED_MAXIMA: [u32; 4] = [65535, 32768, 16384, 8192];
+
+/// Pages that are never touched cost nothing, whereas each growth interrupts every thread.
+const GROWTH: u64 = 16 << 20;
+
+pub struct Heap {
+    pub memory: Memory,
+    size: Cell<u64>,
+    /// In order, and never adjacent.
+    free: RefCell<Vec<Range<u64>>>,
+}
+
+impl Heap {
+    pub fn unshared() -> Result<Heap> {
+        Memory::new(&object! { "initial": 0 })
+            .map(Heap::new)
+            .map_err(caught(Code::OutOfMemory, "no memory could be had"))
+    }
+
+    pub fn shared() -> Option<Heap> {
+        let attempt = |maximum: u32| Memory::new(&object! { "initial": 0, "maximum": maximum, "shared": true }).ok();
+        SHARED_MAXIMA.into_iter().find_map(attempt).map(Heap::new)
+    }
+
+    fn new(memory: Memory) -> Heap {
+        Heap { memory, size: Cell::new(0), free: RefCell::default() }
+    }
+
+    /// Takes the tightest gap, or else grows.
+    pub fn allocate(&self, bytes: u64) -> Result<Range<u64>> {
+        let length = bytes.max(1).next_multiple_of(CACHE_LINE);
+        let spare = |gap: &Range<u64>| (gap.end - gap.start).checked_sub(length);
+        let mut free = self.free.borrow_mut();
+        let Some((_, place)) = free.iter().enumerate().filter_map(|(place, gap)| Some((spare(gap)?, place))).min()
+        else {
+            let at_end = free.last().filter(|gap| gap.end == self.size.get()).map_or(0, |gap| gap.end - gap.start);
+            drop(free);
+            self.grow(length - at_end, bytes)?;
+            return self.allocate(bytes);
+        };
+        let taken = free[place].start..free[place].start + length;
+        free[place].start = taken.end;
+        if free[place].is_empty() {
+            free.remove(place);
+        }
+        Ok(taken)
+    }
+
+    fn grow(&self, needed: u64, wanted: u64) -> Result<()> {
+        let size = self.size.get();
+        let succeeds = |added: &u64| size + added <= MOST_BYTES && self.memory.grow((added / PAGE) as u32).is_ok();
+        let added = [GROWTH, PAGE].map(|unit| needed.next_multiple_of(unit)).into_iter().find(succeeds).ok_or_else(|| {
+            error!(OutOfMemory, "{wanted} more bytes do not fit beside the {size} in use. Dispose of a model, or use a smaller model or input")
+        })?;
+        self.size.set(size + added);
+        self.free(size..size + added);
+        Ok(())
+    }
+
+    pub fn free(&self, range: Range<u64>) {
+        let mut free = self.free.borrow_mut();
+        let place = free.partition_point(|gap| gap.start < range.start);
+        free.insert(place, range);
+        for later in [place + 1, place] {
+            if later > 0 && free.get(later).is_some_and(|gap| gap.start == free[later - 1].end) {
+                free[later - 1].end = free.remove(later).end;
+            }
+        }
+    }
+
+    /// Valid until the memory next grows.
+    pub fn view(&self, address: u64, length: u64) -> Uint8Array {
+        Uint8Array::new_with_byte_offset_and_length(&self.memory.buffer(), address as u32, length as u32)
+    }
+
+    pub fn write_words(&self, address: u64, words: &[u32]) {
+        let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        self.view(address, bytes.len() as u64).copy_from(&bytes);
+    }
+}

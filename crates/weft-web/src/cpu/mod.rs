@@ -1,0 +1,282 @@
+//! The CPU device: generated modules that work in a memory of their own.
+
+mod heap;
+mod team;
+
+pub use team::ThreadPool;
+
+use crate::bytes::{JsBytes, to_array};
+use crate::js::{field, now, object, settled};
+use crate::table::Table;
+use heap::Heap;
+use js_sys::{Promise, Uint8Array, WebAssembly};
+use std::ops::Range;
+use team::Team;
+use wasm_bindgen::prelude::*;
+use weft_compiler::{Kernel, Target};
+use weft_ir::{Code, Result, bail};
+use weft_runtime::{BufferId, Bytes, Device, Dispatch, HostBytes, KernelId, ListId, Pause, Pending, Readback};
+use weft_wasm::{Cpu, Options, Tier, driver, frame};
+
+#[wasm_bindgen]
+extern "C" {
+    /// A function of a generated module.
+    pub type Exported;
+    #[wasm_bindgen(method, js_name = call)]
+    fn call4(this: &Exported, receiver: &JsValue, a: u32, b: u32, c: u32, d: u32);
+    #[wasm_bindgen(method, js_name = call)]
+    fn call6(this: &Exported, receiver: &JsValue, a: u32, b: u32, c: u32, d: u32, e: u32, f: u32) -> u32;
+
+    #[wasm_bindgen(js_namespace = WebAssembly, js_name = instantiate)]
+    fn instantiate_bytes(bytes: &Uint8Array, imports: &JsValue) -> Promise;
+}
+
+/// Beyond this, more threads mostly meet slower cores and the limit of the memory's bandwidth.
+const MOST_DEFAULT_THREADS: u32 = 8;
+const MOST_THREADS: u32 = 64;
+
+/// A thread's share of a step comes in this many chunks, which evens out their ends and lets a long step pause.
+const CHUNKS_PER_THREAD: u32 = 32;
+
+/// A list whose steps all have fewer groups than this is over before a thread would wake.
+const FEWEST_SHARED_GROUPS: u32 = 4;
+
+/// Gives the module and its exports.
+async fn instantiate(bytes: &Uint8Array, heap: &Heap, table: &JsValue) -> Result<(JsValue, JsValue)> {
+    let imports =
+        object! { "env": object! { "memory": &heap.memory, "table": table }, "Math": field(&js_sys::global(), "Math") };
+    let made = settled(instantiate_bytes(bytes, &imports), Code::Internal, "generated code was refused").await?;
+    Ok((field(&made, "module"), field(&field(&made, "instance"), "exports")))
+}
+
+pub fn best_tier(limit: Option<Tier>, reasons: &mut Vec<String>) -> Result<Tier> {
+    for tier in Tier::ALL.into_iter().filter(|tier| limit.is_none_or(|limit| *tier <= limit)) {
+        if WebAssembly::validate(&Uint8Array::from(&tier.probe()[..])).unwrap_or(false) {
+            return Ok(tier);
+        }
+        reasons.push(format!("this JavaScript engine lacks WebAssembly's {}", tier.name()));
+    }
+    bail!(Unsupported, "this JavaScript engine's WebAssembly is too old. Update the browser")
+}
+
+struct Entry {
+    function: Exported,
+    /// Its place in the threads' tables.
+    slot: u32,
+}
+
+struct Step {
+    entry: std::rc::Rc<Entry>,
+    frame: u32,
+    groups: u32,
+    chunk: u32,
+}
+
+/// Its block of memory holds the driver's form of each step, then their frames.
+#[derive(Default)]
+struct List {
+    steps: Vec<Step>,
+    block: Range<u64>,
+}
+
+pub struct CpuDevice {
+    target: Cpu,
+    heap: Heap,
+    team: Option<Team>,
+    fault: u64,
+    scratch: u32,
+    buffers: Table<Range<u64>>,
+    kernels: Table<Entry>,
+    lists: Table<List>,
+}
+
+impl CpuDevice {
+    pub fn alone(tier: Tier) -> Result<CpuDevice> {
+        CpuDevice::new(tier, Heap::unshared()?, None)
+    }
+
+    /// With as many of the wanted threads as can be had. `reasons` learns why those are fewer.
+    pub async fn with_threads(
+        tier: Tier,
+        wanted: Option<u32>,
+        pool: ThreadPool,
+        reasons: &mut Vec<String>,
+    ) -> Result<CpuDevice> {
+        let count = wanted.unwrap_or(pool.cores().min(MOST_DEFAULT_THREADS)).min(MOST_THREADS);
+        if count <= 1 {
+            return CpuDevice::alone(tier);
+        }
+        let obstacle = match pool
+            .obstacle()
+            .map_or_else(|| Heap::shared().ok_or("the browser refused a shared memory".into()), Err)
+        {
+            Ok(heap) => match Team::start(count, pool, &heap).await {
+                Ok(team) => return CpuDevice::new(tier, heap, Some(team)),
+                Err(error) => error.message().into(),
+            },
+            Err(obstacle) => obstacle,
+        };
+        reasons.push(format!("it runs on one thread, since {obstacle}"));
+        CpuDevice::alone(tier)
+    }
+
+    fn new(tier: Tier, heap: Heap, team: Option<Team>) -> Result<CpuDevice> {
+        let (fault, scratch) = (heap.allocate(4)?.start, heap.allocate(frame::SCRATCH_BYTES.into())?.start as u32);
+        let (buffers, kernels, lists) = Default::default();
+        Ok(CpuDevice { target: Cpu::new(tier), heap, team, fault, scratch, buffers, kernels, lists })
+    }
+
+    pub fn thread_count(&self) -> u32 {
+        self.team.as_ref().map_or(1, |team| team.size)
+    }
+
+    async fn run_range(&self, list: &List, range: Range<usize>, pause: Option<&dyn Pause>) -> Result<()> {
+        let steps = &list.steps[range.clone()];
+        if let Some(team) = self.team.as_ref().filter(|_| steps.iter().any(|step| step.groups >= FEWEST_SHARED_GROUPS))
+        {
+            let address = |step: usize| list.block.start as u32 + step as u32 * driver::STEP_BYTES;
+            let words =
+                steps.iter().flat_map(|step| driver::step(step.entry.slot, step.frame, step.groups, step.chunk));
+            self.heap.write_words(address(range.start).into(), &words.collect::<Vec<_>>());
+            return team.run(address(range.start)..address(range.end), self.scratch, pause).await;
+        }
+        for step in steps {
+            for first in (0..step.groups).step_by(step.chunk as usize) {
+                step.entry.function.call4(
+                    &JsValue::NULL,
+                    step.frame,
+                    first,
+                    step.groups.min(first + step.chunk),
+                    self.scratch,
+                );
+                if let Some(pause) = pause.filter(|pause| pause.is_due()) {
+                    pause.pause().await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Device for CpuDevice {
+    fn target(&self) -> &dyn Target {
+        &self.target
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<BufferId> {
+        Ok(BufferId(self.buffers.add(self.heap.allocate(bytes)?)))
+    }
+
+    fn largest_buffer(&self) -> u64 {
+        heap::MOST_BYTES
+    }
+
+    fn free(&self, buffer: BufferId) {
+        self.buffers.remove(buffer.0).into_iter().for_each(|range| self.heap.free(Range::clone(&range)));
+    }
+
+    fn write(&self, buffer: BufferId, offset: u64, bytes: Bytes) -> Result<()> {
+        let address = self.buffers.get(buffer.0)?.start + offset;
+        match bytes {
+            Bytes::Slice(slice) => self.heap.view(address, slice.len() as u64).copy_from(slice),
+            Bytes::Host(host) => self.heap.view(address, host.length()).set(&to_array(bytes), 0),
+        }
+        Ok(())
+    }
+
+    fn compile<'a>(&'a self, kernels: &'a [&'a Kernel]) -> Pending<'a, Vec<KernelId>> {
+        Box::pin(async move {
+            let bytes = weft_wasm::print(kernels, Options { tier: self.target.tier, shared: self.team.is_some() });
+            let (module, exports) = instantiate(&Uint8Array::from(&bytes[..]), &self.heap, &JsValue::NULL).await?;
+            let functions: Vec<Exported> =
+                (0..kernels.len()).map(|number| field(&exports, &number.to_string()).unchecked_into()).collect();
+            let slots =
+                self.team.as_ref().map_or(Ok(vec![0; kernels.len()]), |team| team.install(&module, &functions))?;
+            Ok(functions
+                .into_iter()
+                .zip(slots)
+                .map(|(function, slot)| KernelId(self.kernels.add(Entry { function, slot }) as u32))
+                .collect())
+        })
+    }
+
+    fn free_kernel(&self, kernel: KernelId) {
+        if let (Some(entry), Some(team)) = (self.kernels.remove(kernel.0.into()), &self.team) {
+            team.uninstall(entry.slot);
+        }
+    }
+
+    fn source(&self, kernel: &Kernel) -> Result<String> {
+        Ok(weft_wasm::text(kernel))
+    }
+
+    fn create_list(&self) -> ListId {
+        ListId(self.lists.add(List::default()) as u32)
+    }
+
+    fn record(&self, list: ListId, dispatches: &[Dispatch]) -> Result<()> {
+        let (mut frames, mut steps) = (Vec::new(), Vec::new());
+        for Dispatch { kernel, buffers, parameters } in dispatches {
+            let addresses = buffers
+                .iter()
+                .map(|buffer| Ok(self.buffers.get(buffer.0)?.start as u32))
+                .collect::<Result<Vec<_>>>()?;
+            let (entry, groups) = (self.kernels.get(kernel.0.into())?, parameters[0] as u32);
+            steps.push(Step {
+                entry,
+                frame: frames.len() as u32 * 4,
+                groups,
+                chunk: groups.div_ceil(self.thread_count() * CHUNKS_PER_THREAD),
+            });
+            frames.extend(frame::words(self.fault as u32, parameters, &addresses));
+        }
+        let step_bytes = steps.len() as u64 * u64::from(driver::STEP_BYTES);
+        let block = self.heap.allocate(step_bytes + frames.len() as u64 * 4)?;
+        self.heap.write_words(block.start + step_bytes, &frames);
+        steps.iter_mut().for_each(|step| step.frame += (block.start + step_bytes) as u32);
+        self.free_list(list);
+        self.lists.set(list.0.into(), List { steps, block });
+        Ok(())
+    }
+
+    fn free_list(&self, list: ListId) {
+        let freed = self.lists.remove(list.0.into()).filter(|list| !list.block.is_empty());
+        freed.into_iter().for_each(|list| self.heap.free(list.block.clone()));
+    }
+
+    fn run<'a>(&'a self, list: ListId, pause: &'a dyn Pause) -> Pending<'a, ()> {
+        Box::pin(async move {
+            let list = self.lists.get(list.0.into())?;
+            self.run_range(&list, 0..list.steps.len(), Some(pause)).await
+        })
+    }
+
+    fn read<'a>(&'a self, buffers: &'a [(BufferId, u64)]) -> Pending<'a, Readback> {
+        let copy = |&(buffer, length): &(BufferId, u64)| -> Result<Box<dyn HostBytes>> {
+            Ok(Box::new(JsBytes(self.heap.view(self.buffers.get(buffer.0)?.start, length).slice(0, length as u32))))
+        };
+        let mut fault = [0; 4];
+        self.heap.view(self.fault, 4).copy_to(&mut fault);
+        self.heap.write_words(self.fault, &[0]);
+        let contents = buffers.iter().map(copy).collect::<Result<_>>();
+        Box::pin(std::future::ready(contents.map(|contents| Readback { contents, fault: u32::from_le_bytes(fault) })))
+    }
+
+    fn why_untimed(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn time<'a>(&'a self, list: ListId, ranges: &'a [Range<usize>], repeats: u32) -> Pending<'a, Vec<f64>> {
+        Box::pin(async move {
+            let (list, mut times) = (self.lists.get(list.0.into())?, Vec::new());
+            for range in ranges {
+                let start = now();
+                for _ in 0..repeats {
+                    self.run_range(&list, range.clone(), None).await?;
+                }
+                times.push(now() - start);
+            }
+            Ok(times)
+        })
+    }
+}

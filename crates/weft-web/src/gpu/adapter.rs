@@ -1,0 +1,95 @@
+//! Finds an adapter and opens its device, or says why there is none.
+
+use super::api;
+use crate::js::{field, list, number, object, record, settled, text};
+use wasm_bindgen::prelude::*;
+use weft_ir::{Code, Result, bail, ensure};
+
+/// The limits that Weft makes use of. Each is raised to the adapter's, unless the caller forces it down.
+const LIMITS: [&str; 9] = [
+    "maxBufferSize",
+    "maxStorageBufferBindingSize",
+    "maxStorageBuffersPerShaderStage",
+    "maxComputeWorkgroupStorageSize",
+    "maxComputeWorkgroupsPerDimension",
+    "maxComputeInvocationsPerWorkgroup",
+    "maxComputeWorkgroupSizeX",
+    "maxComputeWorkgroupSizeY",
+    "maxComputeWorkgroupSizeZ",
+];
+
+/// Weft's own kernels need none of them. The last two are for a user's.
+const FEATURES: [&str; 3] = ["timestamp-query", "shader-f16", "subgroups"];
+
+pub struct Opened {
+    pub device: api::Device,
+    /// Whether it is the caller's, and so must outlive the engine.
+    pub is_lent: bool,
+    /// The adapter, its features and the limits in force.
+    pub description: JsValue,
+}
+
+pub async fn open(options: &JsValue, allows_software: bool) -> Result<Opened> {
+    let lent = field(options, "device");
+    if !lent.is_undefined() {
+        let description = describe(&field(&lent, "adapterInfo"), &lent, options);
+        return Ok(Opened { device: lent.unchecked_into(), is_lent: true, description });
+    }
+    let global = js_sys::global();
+    let gpu: api::Gpu = field(&field(&global, "navigator"), "gpu").unchecked_into();
+    if gpu.is_undefined() {
+        let is_insecure = field(&global, "isSecureContext").as_bool() == Some(false);
+        ensure!(
+            !is_insecure,
+            WebGpuUnavailable,
+            "WebGPU needs a secure context. Serve the page over HTTPS, or from localhost"
+        );
+        bail!(
+            WebGpuUnavailable,
+            "this browser or JavaScript engine has no WebGPU. Update it, or use the wasm back end"
+        );
+    }
+    let preference = text(options, "powerPreference").unwrap_or("high-performance".into());
+    let request = gpu.request_adapter(&object! { "powerPreference": preference });
+    let adapter: api::Adapter =
+        settled(request, Code::WebGpuUnavailable, "asking for an adapter failed").await?.unchecked_into();
+    ensure!(
+        adapter.is_object(),
+        WebGpuUnavailable,
+        "WebGPU has no adapter here: the GPU may be blocked or switched off. Check the browser's settings, or use the wasm back end"
+    );
+    let description = describe(&field(&adapter, "info"), &adapter, options);
+    let is_useful = allows_software || !field(&description, "software").is_truthy();
+    ensure!(is_useful, WebGpuUnavailable, "WebGPU's only adapter is software, which is slower than the wasm back end");
+    let wanted = object! { "requiredLimits": field(&description, "limits"), "requiredFeatures": field(&description, "features") };
+    let device =
+        settled(adapter.request_device(&wanted), Code::WebGpuUnavailable, "the adapter gave no device").await?;
+    Ok(Opened { device: device.unchecked_into(), is_lent: false, description })
+}
+
+/// `owner` is an adapter or a device.
+fn describe(info: &JsValue, owner: &JsValue, options: &JsValue) -> JsValue {
+    let limit = |name: &'static str| {
+        let offered = number(&field(owner, "limits"), name).unwrap_or(0.0);
+        (name, number(&field(options, "limits"), name).map_or(offered, |forced| forced.min(offered)).into())
+    };
+    let (offered, allowed): (api::Features, _) =
+        (field(owner, "features").unchecked_into(), field(options, "features"));
+    let is_usable = |name: &&str| {
+        offered.has(name) && (allowed.is_undefined() || crate::js::texts(&allowed).iter().any(|one| one == name))
+    };
+    let [vendor, architecture, description] =
+        ["vendor", "architecture", "description"].map(|name| text(info, name).unwrap_or_default());
+    let is_software = field(info, "isFallbackAdapter").is_truthy()
+        || field(owner, "isFallbackAdapter").is_truthy()
+        || architecture == "swiftshader"
+        || description.contains("llvmpipe");
+    object! {
+        "vendor": vendor,
+        "architecture": architecture,
+        "description": description,
+        "software": is_software,
+        "features": list(FEATURES.into_iter().filter(is_usable)),
+        "limits": record(&LIMITS.map(limit)),
+    }
+}

@@ -1,0 +1,140 @@
+//! The commands on their way to the GPU, and the way back: one submit and one mapping for a whole run.
+
+use super::api::{self, usage};
+use crate::js::{caught, field, list, message, now, object, settled, text};
+use js_sys::Uint8Array;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use weft_ir::{Code, Result, bail};
+
+const SCOPES: [&str; 2] = ["validation", "out-of-memory"];
+
+/// Past this, the browser's own timer adds little, and prompting would only keep a core busy.
+const PROMPT_MILLISECONDS: f64 = 200.0;
+
+/// A larger staging buffer is not kept for the next read.
+const LARGEST_KEPT_STAGING: f64 = (64 << 20) as f64;
+
+/// A stretch of a buffer. Its length may end within a word.
+pub struct Stretch {
+    pub buffer: api::Buffer,
+    pub length: u64,
+}
+
+pub struct Stream {
+    pub device: api::Device,
+    pub queue: api::Queue,
+    encoder: RefCell<Option<api::Encoder>>,
+    staging: RefCell<Option<api::Buffer>>,
+    /// Whether error scopes are open. A failed call leaves zeros, not an exception, so every read closes them.
+    is_watched: Cell<bool>,
+    /// Chromium looks for finished work on a slow timer, unless a round trip to its GPU process prompts it.
+    prompts: bool,
+    loss: Rc<RefCell<Option<String>>>,
+}
+
+impl Stream {
+    pub fn new(device: api::Device) -> Stream {
+        let (loss, lost) = (Rc::<RefCell<Option<String>>>::default(), field(&device, "lost"));
+        let (noted, lost) = (loss.clone(), settled(lost.into(), Code::DeviceLost, "the GPU was lost"));
+        wasm_bindgen_futures::spawn_local(async move {
+            let reason = lost.await.map(|info| message(&info)).unwrap_or_default();
+            noted.replace(Some(reason));
+        });
+        let prompts =
+            text(&field(&js_sys::global(), "navigator"), "userAgent").is_some_and(|agent| agent.contains("Chrome"));
+        let (encoder, staging, is_watched) = Default::default();
+        Stream { queue: device.queue(), device, encoder, staging, is_watched, prompts, loss }
+    }
+
+    /// The device, for calls whose errors the next read reports.
+    pub fn watched(&self) -> &api::Device {
+        if !self.is_watched.replace(true) {
+            SCOPES.iter().for_each(|scope| self.device.push_error_scope(scope));
+        }
+        &self.device
+    }
+
+    pub fn buffer(&self, size: u64, usage: u32) -> api::Buffer {
+        self.watched().create_buffer(&object! { "size": size as f64, "usage": usage })
+    }
+
+    pub fn encoder(&self) -> api::Encoder {
+        self.encoder.borrow_mut().get_or_insert_with(|| self.watched().create_encoder()).clone()
+    }
+
+    /// Submits what has been encoded. A write or a destruction would otherwise overtake it.
+    pub fn flush(&self) {
+        if let Some(encoder) = self.encoder.take() {
+            self.queue.submit(&list([encoder.finish()]));
+        }
+    }
+
+    pub fn check_alive(&self) -> Result<()> {
+        match &*self.loss.borrow() {
+            Some(reason) => bail!(DeviceLost, "the GPU was lost ({reason}). Try the call again"),
+            None => Ok(()),
+        }
+    }
+
+    /// Waits for all work, and gives a copy of each stretch. `cleared` is zeroed once it has been copied.
+    pub async fn read(&self, stretches: &[Stretch], cleared: &api::Buffer) -> Result<Vec<Uint8Array>> {
+        let size = stretches.iter().map(|stretch| stretch.length.next_multiple_of(4)).sum::<u64>();
+        let kept = self.staging.take().and_then(|held| {
+            if held.size() < size as f64 {
+                held.destroy();
+                None
+            } else {
+                Some(held)
+            }
+        });
+        let staging = kept.unwrap_or_else(|| self.buffer(size, usage::MAP_READ | usage::COPY_TARGET));
+        let (encoder, mut end, mut places) = (self.encoder(), 0, Vec::new());
+        for Stretch { buffer, length } in stretches {
+            encoder.copy(buffer, 0.0, &staging, end as f64, length.next_multiple_of(4) as f64);
+            places.push((end as u32, (end + length) as u32));
+            end += length.next_multiple_of(4);
+        }
+        encoder.clear(cleared);
+        self.flush();
+
+        let mapped =
+            settled(staging.map_async(usage::MAP_READ, 0.0, size as f64), Code::DeviceLost, "the GPU was lost");
+        let outcome = self.close_scopes().await;
+        let started = now();
+        while self.prompts && staging.map_state() == "pending" && now() - started < PROMPT_MILLISECONDS {
+            self.device.push_error_scope(SCOPES[0]);
+            _ = settled(self.device.pop_error_scope(), Code::DeviceLost, "the GPU was lost").await;
+        }
+        let copies = outcome.and(mapped.await).and_then(|_| {
+            let all = Uint8Array::new(
+                &staging.mapped_range(0.0, size as f64).map_err(caught(Code::DeviceLost, "the GPU was lost"))?.into(),
+            );
+            Ok(places.into_iter().map(|(start, end)| all.slice(start, end)).collect())
+        });
+        staging.unmap();
+        if copies.is_ok() && staging.size() <= LARGEST_KEPT_STAGING {
+            self.staging.replace(Some(staging));
+        } else {
+            staging.destroy();
+        }
+        self.check_alive().and(copies)
+    }
+
+    async fn close_scopes(&self) -> Result<()> {
+        self.is_watched.set(false);
+        let [memory, validity] =
+            SCOPES.map(|_| settled(self.device.pop_error_scope(), Code::DeviceLost, "the GPU was lost"));
+        match (memory.await?, validity.await?) {
+            (error, _) if error.is_object() => {
+                bail!(
+                    OutOfMemory,
+                    "the GPU is out of memory ({}). Dispose of a model, or use a smaller model or input",
+                    message(&error)
+                )
+            }
+            (_, error) if error.is_object() => bail!(Internal, "WebGPU refused a command: {}", message(&error)),
+            _ => Ok(()),
+        }
+    }
+}

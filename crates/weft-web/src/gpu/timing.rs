@@ -1,0 +1,48 @@
+//! Time on the GPU's own clock. Timestamps exist only at the ends of a pass, so each range gets a pass of its own.
+
+use super::GpuDevice;
+use super::api::usage;
+use super::lists::Launch;
+use super::stream::Stretch;
+use crate::js::object;
+use std::ops::Range;
+use weft_ir::Result;
+
+/// The ranges that are timed in one submit.
+const PASSES: usize = 512;
+
+impl GpuDevice {
+    pub(super) async fn time_ranges(
+        &self,
+        launches: &[Launch],
+        ranges: &[Range<usize>],
+        repeats: u32,
+    ) -> Result<Vec<f64>> {
+        let (queries, resolved) = self.queries.get_or_init(|| {
+            let set =
+                self.stream.watched().create_query_set(&object! { "type": "timestamp", "count": 2 * PASSES as u32 });
+            (
+                set,
+                self.stream.buffer(16 * PASSES as u64, usage::QUERY_RESOLVE | usage::COPY_SOURCE | usage::COPY_TARGET),
+            )
+        });
+        let mut times = Vec::new();
+        for batch in ranges.chunks(PASSES) {
+            let encoder = self.stream.encoder();
+            for (number, range) in (0u32..).zip(batch) {
+                let writes = object! { "querySet": queries, "beginningOfPassWriteIndex": 2 * number, "endOfPassWriteIndex": 2 * number + 1 };
+                let pass = encoder.begin_pass(&object! { "timestampWrites": writes });
+                (0..repeats).flat_map(|_| &launches[range.clone()]).for_each(|launch| launch.encode(&pass));
+                pass.end();
+            }
+            encoder.resolve_queries(queries, 0, 2 * batch.len() as u32, resolved, 0.0);
+            let stretch = Stretch { buffer: resolved.clone(), length: 16 * batch.len() as u64 };
+            let bytes =
+                self.stream.read(&[stretch], resolved).await?.iter().flat_map(|copy| copy.to_vec()).collect::<Vec<_>>();
+            let stamps: Vec<u64> = bytes.as_chunks().0.iter().map(|&stamp| u64::from_le_bytes(stamp)).collect();
+            // Subtracted as integers, since a float64 cannot hold the clock's nanoseconds.
+            times.extend(stamps.as_chunks().0.iter().map(|[start, end]| end.wrapping_sub(*start) as i64 as f64 / 1e6));
+        }
+        Ok(times)
+    }
+}

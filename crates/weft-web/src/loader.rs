@@ -1,0 +1,94 @@
+//! Takes a model's files in pieces, and makes a model of them.
+
+use crate::js::{Answer, HostPause, dictionary, entries, field, list, object};
+use crate::model::{Model, ports};
+use crate::tensors::Residents;
+use js_sys::Function;
+use std::rc::Rc;
+use wasm_bindgen::prelude::*;
+use weft_ir::{Error, Result, error};
+use weft_onnx::{Decoder, Specialisation};
+use weft_runtime::{Context, Parking, Session};
+
+#[wasm_bindgen]
+pub struct Loader {
+    decoder: Decoder,
+    file: Option<weft_onnx::Model>,
+    parking: Parking,
+    settings: Specialisation,
+    is_on_gpu: bool,
+    residents: Rc<Residents>,
+}
+
+fn unfinished() -> Error {
+    error!(Internal, "the model's file has not ended")
+}
+
+impl Loader {
+    pub fn new(context: &Rc<Context>, is_on_gpu: bool, options: &JsValue, residents: &Rc<Residents>) -> Loader {
+        let sizes = entries(&field(options, "dimensions")).into_iter();
+        let settings = Specialisation {
+            dimensions: sizes.filter_map(|(name, size)| Some((name, size.as_f64()? as usize))).collect(),
+            separate_dimensions: field(options, "separateDimensions").is_truthy(),
+            ..Specialisation::default()
+        };
+        Loader {
+            decoder: Decoder::new(),
+            file: None,
+            parking: Parking::new(context),
+            settings,
+            is_on_gpu,
+            residents: residents.clone(),
+        }
+    }
+
+    fn file(&self) -> Result<&weft_onnx::Model> {
+        self.file.as_ref().ok_or_else(unfinished)
+    }
+}
+
+#[wasm_bindgen]
+impl Loader {
+    pub fn push(&mut self, chunk: &[u8]) -> Answer<()> {
+        Ok(self.decoder.push(chunk, &mut self.parking)?)
+    }
+
+    /// Gives the locations of the external data.
+    pub fn finish(&mut self) -> Answer<JsValue> {
+        Ok(list(self.file.insert(std::mem::take(&mut self.decoder).finish()?).external_locations()))
+    }
+
+    /// Why the model must be loaded again, for the CPU, if it must.
+    #[wasm_bindgen(js_name = needsCpu)]
+    pub fn needs_cpu(&self) -> Answer<Option<String>> {
+        Ok((self.is_on_gpu && self.file()?.uses_float64()).then(|| "it uses float64, which WebGPU lacks".into()))
+    }
+
+    #[wasm_bindgen(js_name = pushExternal)]
+    pub fn push_external(&mut self, location: &str, offset: f64, chunk: &[u8]) -> Answer<()> {
+        Ok(self.file.as_mut().ok_or_else(unfinished)?.push_external(
+            location,
+            offset as u64,
+            chunk,
+            &mut self.parking,
+        )?)
+    }
+
+    pub fn inspect(&self) -> Answer<JsValue> {
+        let file = self.file()?;
+        Ok(object! {
+            "inputs": ports(file.inputs()),
+            "outputs": ports(file.outputs()),
+            "opsets": dictionary(file.opsets().iter().map(|(domain, version)| (domain.into(), (*version as f64).into()))),
+            "operators": dictionary(file.operator_counts().into_iter().map(|(name, count)| (name.into(), (count as u32).into()))),
+            "unsupported": list(file.unsupported()),
+        })
+    }
+
+    pub async fn compile(&mut self, pause: Function) -> Answer<Model> {
+        let (file, empty) = (self.file.take().ok_or_else(unfinished)?, Parking::new(&self.parking.context));
+        let parking = std::mem::replace(&mut self.parking, empty);
+        let session = Session::new(file, parking, self.settings.clone(), &HostPause::new(pause)).await?;
+        Ok(Model::new(session, self.is_on_gpu, &self.residents))
+    }
+}

@@ -1,0 +1,112 @@
+//! A compiled model.
+
+use crate::js::{Answer, HostPause, field, items, list, now, number, object, text, texts};
+use crate::tensors::{Residents, feeds, to_wire};
+use js_sys::Function;
+use std::rc::Rc;
+use wasm_bindgen::prelude::*;
+use weft_ir::Result;
+use weft_onnx::{Extent, Port};
+use weft_runtime::{Array, Call, Measure, Probe, Session, Stage};
+
+#[wasm_bindgen]
+pub struct Model {
+    session: Session,
+    is_on_gpu: bool,
+    residents: Rc<Residents>,
+}
+
+pub fn ports(ports: &[Port]) -> JsValue {
+    let extent = |extent: &Extent| match extent {
+        Extent::Fixed(size) => JsValue::from(*size as u32),
+        Extent::Named(name) => name.into(),
+        Extent::Unknown => JsValue::NULL,
+    };
+    list(ports.iter().map(|port| {
+        let shape = port.shape.as_ref().map_or(JsValue::NULL, |shape| list(shape.iter().map(extent)));
+        object! { "name": &port.name, "dtype": port.type_name, "shape": shape, "optional": port.optional }
+    }))
+}
+
+/// The outputs that a request keeps, each with the handle that it is to have.
+fn kept(request: &JsValue) -> (Vec<String>, Vec<u64>) {
+    let entries = items(&field(request, "keep"));
+    entries.iter().filter_map(|entry| Some((text(entry, "name")?, number(entry, "handle")? as u64))).unzip()
+}
+
+impl Model {
+    pub fn new(session: Session, is_on_gpu: bool, residents: &Rc<Residents>) -> Model {
+        Model { session, is_on_gpu, residents: residents.clone() }
+    }
+
+    async fn call(
+        &mut self,
+        request: &JsValue,
+        pause: Function,
+        probe: Option<&mut Probe>,
+    ) -> Result<Vec<(String, Array)>> {
+        let (feeds, outputs) = (feeds(&field(request, "inputs"), &self.residents)?, field(request, "outputs"));
+        let outputs = (!outputs.is_undefined()).then(|| texts(&outputs));
+        let (entropy, pause) = ((js_sys::Math::random() * f64::from(u32::MAX)) as u32, HostPause::new(pause));
+        let call = Call { feeds: &feeds, outputs: outputs.as_deref(), keep: &kept(request).0, entropy, pause: &pause };
+        self.session.run(&call, probe).await
+    }
+}
+
+#[wasm_bindgen]
+impl Model {
+    pub fn describe(&self) -> JsValue {
+        let (model, backend) = (&self.session.model, if self.is_on_gpu { "webgpu" } else { "wasm" });
+        object! { "inputs": ports(model.inputs()), "outputs": ports(model.outputs()), "backend": backend }
+    }
+
+    pub async fn run(&mut self, request: JsValue, pause: Function) -> Answer<JsValue> {
+        let ((names, handles), outputs) = (kept(&request), self.call(&request, pause, None).await?);
+        let wires = list(outputs.iter().map(|(name, array)| to_wire(name, array)));
+        for (name, array) in outputs {
+            if let Some(place) = names.iter().position(|kept| *kept == name) {
+                self.residents.set(handles[place], array);
+            }
+        }
+        Ok(wires)
+    }
+
+    /// Runs once, and times its phases, its whole work on the device, or each step `repeats` times over.
+    pub async fn measure(&mut self, request: JsValue, pause: Function) -> Answer<JsValue> {
+        let measure = match text(&request, "measure").as_deref() {
+            Some("phases") => Measure::Phases,
+            Some("whole") => Measure::Whole,
+            _ => Measure::Steps(number(&request, "repeats").unwrap_or(1.0) as u32),
+        };
+        if let Some(reason) = self.session.context.device.why_untimed().filter(|_| measure != Measure::Phases) {
+            return Ok(object! { "untimed": reason });
+        }
+        let mut probe = Probe::new(measure, now);
+        self.call(&request, pause, Some(&mut probe)).await?;
+        Ok(describe_probe(&probe))
+    }
+
+    pub fn explain(&self, stage: &str) -> Answer<String> {
+        Ok(self.session.explain(match stage {
+            "graph" => Stage::Graph,
+            "plan" => Stage::Plan,
+            _ => Stage::Code,
+        })?)
+    }
+}
+
+pub fn describe_probe(probe: &Probe) -> JsValue {
+    let steps = probe.steps.iter().map(|step| {
+        object! {
+            "operation": step.operation,
+            "kernels": list(step.kernels.iter().copied()),
+            "nodes": list(step.origins.iter().map(|origin| &**origin)),
+            "calls": step.calls,
+            "operations": step.operations,
+            "bytes": step.bytes,
+            "milliseconds": step.milliseconds,
+        }
+    });
+    let Probe { upload, execution, wait, readback, device, .. } = *probe;
+    object! { "upload": upload, "execution": execution, "wait": wait, "readback": readback, "device": device, "steps": list(steps) }
+}

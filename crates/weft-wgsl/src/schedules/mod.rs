@@ -1,0 +1,35 @@
+//! The schedules that are tuned for GPUs. None needs an optional feature or more than the default limits.
+
+pub mod attention;
+pub mod matmul;
+pub mod one_row;
+
+use weft_compiler::kernel::{VECTOR_WIDTH, component};
+use weft_compiler::{Dialect, KernelBuilder};
+use weft_ir::{Dim, Index, Value, element_count, unflatten};
+
+/// Up to this many rows, a tile would be mostly padding.
+const FEW_ROWS: i64 = 4;
+
+/// Tile and filter sizes are baked into a shader. Larger sizes are parameters, so that layers share pipelines.
+const LARGEST_BAKED: i64 = 16;
+
+/// A builder, and the group's position among `groups`.
+fn begin(
+    dialect: Dialect,
+    name: &'static str,
+    groups: &[Dim],
+    lanes: u32,
+    written: &Value,
+) -> (KernelBuilder, Vec<Index>) {
+    let mut k = KernelBuilder::new(dialect, name, &element_count(groups), lanes, &[written]);
+    k.largest_baked = LARGEST_BAKED;
+    let position = unflatten(&k.group(), groups);
+    let named = position.iter().zip(groups).map(|(index, extent)| k.named(index, extent)).collect();
+    (k, named)
+}
+
+/// The four positions of a vector.
+fn quad(number: impl Into<Index>) -> Index {
+    number.into() * VECTOR_WIDTH + component()
+}

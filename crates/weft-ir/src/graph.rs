@@ -1,6 +1,6 @@
 //! Values, the nodes that define them, and graphs of nodes.
 
-use crate::{Code, DType, Dim, Error, Expr, Index, Op, Result, Symbols, axes, element_count};
+use crate::{Code, DType, Dim, Error, Expr, Index, Op, Result, Symbol, Symbols, axes, element_count};
 use rustc_hash::FxHashSet;
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
@@ -134,6 +134,28 @@ impl Requirement {
     }
 }
 
+/// The sizes that a graph has yet to work out, and the conditions that it has yet to check.
+pub struct Unsettled<'a> {
+    definitions: Vec<&'a (Symbol, Dim)>,
+    requirements: Vec<&'a Requirement>,
+}
+
+impl<'a> Unsettled<'a> {
+    pub fn new(definitions: &'a [(Symbol, Dim)], requirements: &'a [Requirement]) -> Self {
+        Unsettled { definitions: definitions.iter().collect(), requirements: requirements.iter().collect() }
+    }
+
+    /// Settles all whose symbols are bound by now.
+    pub fn settle(&mut self, symbols: &mut Symbols) -> Result<()> {
+        self.definitions
+            .retain(|(symbol, size)| size.try_evaluate(symbols).map(|size| symbols.set(*symbol, size)).is_none());
+        let mut verdict = Ok(());
+        self.requirements
+            .retain(|due| verdict.is_err() || due.check(symbols).map(|outcome| verdict = outcome).is_none());
+        verdict
+    }
+}
+
 #[derive(Clone, Default, Hash)]
 pub struct Graph {
     /// In a program's own graph, each extent is a constant or a bare symbol.
@@ -142,6 +164,8 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     /// These may be inputs, constants, outer values or repeats.
     pub outputs: Vec<Value>,
+    /// Symbols that stand for long formulas of other sizes, each after those that it uses.
+    pub definitions: Vec<(Symbol, Dim)>,
     pub requirements: Vec<Requirement>,
 }
 

@@ -25,7 +25,7 @@ pub use convolution::Conv;
 pub use dtype::{DType, Type};
 pub use error::{Code, Error, Result};
 pub use expr::{Expr, ExprKind, Uses};
-pub use graph::{Graph, MAX_ELEMENTS, MAX_RANK, Node, Program, Requirement, Value, ValueId};
+pub use graph::{Graph, MAX_ELEMENTS, MAX_RANK, Node, Program, Requirement, Unsettled, Value, ValueId};
 pub use index::{Atom, Dim, Index, Symbol, Symbols, Term, axes, element_count, flatten, regroup, unflatten};
 pub use key::Key;
 pub use op::{Attention, Combine, Data, Loop, MatMul, Op, Reduce, Scatter, Statistic};

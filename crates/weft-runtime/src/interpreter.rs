@@ -11,7 +11,7 @@ use crate::segment::Run;
 use crate::{Contents, Pending};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
-use weft_ir::{DType, MAX_ELEMENTS, Requirement, Result, Symbol, Symbols, Tensor, Value, ensure, error};
+use weft_ir::{DType, MAX_ELEMENTS, Result, Symbol, Symbols, Tensor, Unsettled, Value, ensure, error};
 
 /// Bounds the memory that a long loop's recording takes, and how long a GPU goes without hearing of an abort.
 const LONGEST_SEGMENT: usize = 4096;
@@ -77,26 +77,18 @@ impl Interpreter<'_, '_> {
         Ok(())
     }
 
-    fn check_ready(&self, pending: &mut Vec<&Requirement>) -> Result<()> {
-        let mut verdict = Ok(());
-        pending.retain(|requirement| {
-            verdict.is_err() || requirement.check(&self.symbols).map(|outcome| verdict = outcome).is_none()
-        });
-        verdict
-    }
-
     pub fn block<'c>(&'c mut self, block: &'c Block, inputs: Vec<Held>) -> Pending<'c, Vec<Held>> {
         Box::pin(async move {
             block.inputs.iter().zip(&inputs).for_each(|(input, held)| self.bind_symbols(&input.value, &held.shape));
             block.inputs.iter().zip(inputs).try_for_each(|(input, held)| self.define(input, held))?;
-            let mut pending: Vec<&Requirement> = block.requirements.iter().collect();
-            self.check_ready(&mut pending)?;
+            let mut unsettled = Unsettled::new(&block.definitions, &block.requirements);
+            unsettled.settle(&mut self.symbols)?;
             for item in &block.items {
                 if let Action::Compute(step) = &item.action {
                     self.compute(step).map_err(|error| error.within(step.origin()))?;
                 } else {
                     self.control(item).await?;
-                    self.check_ready(&mut pending)?;
+                    unsettled.settle(&mut self.symbols)?;
                 }
                 for place in &item.last_uses {
                     if self.tensors[*place].take().is_none() {

@@ -5,7 +5,7 @@ use crate::plan::{Action, Block, Constants, Plan};
 use crate::queue::{Queue, Storage, bytes_of};
 use crate::{Buffer, Bytes, Pause};
 use std::rc::Rc;
-use weft_ir::{Data, Dim, Result, Symbols, Value, error};
+use weft_ir::{Data, Dim, Result, Symbols, Unsettled, Value, error};
 
 /// Constants are computed in batches of about this many bytes, which bounds how much is held in two forms at once.
 const BATCH_BYTES: u64 = 4 << 20;
@@ -48,6 +48,8 @@ fn guess_block(block: &Block, symbols: &mut Symbols) {
             Action::Output { .. } => guess(&item.result.value, symbols),
         }
     }
+    // With no requirements, there is nothing to fail.
+    _ = Unsettled::new(&block.definitions, &[]).settle(symbols);
 }
 
 /// Branches wait for their first use, since models often hold one for a case that a page never meets.

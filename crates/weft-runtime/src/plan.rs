@@ -78,6 +78,7 @@ pub struct Block {
     pub inputs: Vec<Located>,
     pub items: Vec<Item>,
     pub outputs: Vec<Located>,
+    pub definitions: Vec<(Symbol, Dim)>,
     pub requirements: Vec<Requirement>,
 }
 
@@ -168,7 +169,13 @@ impl Planner {
         let mut is_last = |place: &Place| *place >= first && !std::mem::replace(&mut used_later[place - first], true);
         outputs.iter().for_each(|output| _ = is_last(&output.place));
         items.iter_mut().rev().for_each(|item| item.last_uses.retain(&mut is_last));
-        Ok(Block { inputs, items, outputs, requirements: graph.requirements.clone() })
+        Ok(Block {
+            inputs,
+            items,
+            outputs,
+            definitions: graph.definitions.clone(),
+            requirements: graph.requirements.clone(),
+        })
     }
 
     fn action(&mut self, node: &Node) -> Result<Action> {

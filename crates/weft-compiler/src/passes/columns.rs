@@ -1,15 +1,18 @@
 //! Gives every product the form that tiled schedules expect: its result's last axis is all of its columns.
 
-use super::reshaped;
+use super::{Constants, reshaped};
 use weft_ir::{Combine, Expr, Index, MatMul, Node, Op, Reduce, Substitution, Value, axes, element_count, unflatten};
 
-pub fn put_last(node: Node) -> Vec<Node> {
+pub fn put_last(node: Node, constants: &Constants) -> Vec<Node> {
     let Op::MatMul(op) = &node.op else { return vec![node] };
     let shape = node.value.shape();
     let first_column =
         |left: &Expr| (0..shape.len()).rfind(|&axis| left.uses().has_axis(axis)).map_or(0, |axis| axis + 1);
     let has_columns = |left: &Expr| element_count(&shape[first_column(left)..]) != 1;
-    let op = if has_columns(&op.left) {
+    // A matrix times one vector is a sum along each of its rows, unless the matrix can be packed the other way.
+    let is_by_vector = !(0..shape.len()).any(|axis| op.right.uses().has_axis(axis))
+        && !op.left.loads().iter().all(|(value, _)| constants.has(value));
+    let op = if has_columns(&op.left) || is_by_vector {
         op.clone()
     } else {
         MatMul { left: op.right.clone(), right: op.left.clone(), ..op.clone() }

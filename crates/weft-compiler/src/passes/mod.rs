@@ -37,7 +37,7 @@ fn optimise_within(mut graph: Graph, target: &dyn Target, constants: &mut Consta
     }
     views::dissolve(&mut graph, constants);
     expand(&mut graph, constants, &|node, constants| Ok(layout::align_constants(node, constants)))?;
-    expand(&mut graph, constants, &|node, _| Ok(columns::put_last(node)))?;
+    expand(&mut graph, constants, &|node, constants| Ok(columns::put_last(node, constants)))?;
     expand(&mut graph, constants, &|node, constants| Ok(target.prepare(node, &|value| constants.has(value))))?;
     expand(&mut graph, constants, &|node, _| operand_limit::respect(node, dialect.most_operands))?;
     share_repeats(&mut graph);

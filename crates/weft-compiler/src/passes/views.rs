@@ -5,10 +5,10 @@
 
 use super::{Constants, as_stored, computation, is_half, layout, reshaped};
 use rustc_hash::FxHashMap;
-use weft_ir::{Atom, DType, Expr, Graph, Index, Key, Node, Op, Substitution, Value, ValueId};
+use weft_ir::{DType, Expr, Graph, Index, Key, Node, Op, Substitution, Value, ValueId};
 
 /// A chain of views that does not simplify is cut by a copy, before its arithmetic outweighs one.
-const MOST_ATOMS: usize = 32;
+const MOST_ATOMS: u32 = 48;
 
 /// A formula of positions alone is recomputed by its readers up to this size.
 const MOST_FORMULA_PARTS: usize = 6;
@@ -57,18 +57,10 @@ fn view_of(node: &Node) -> Option<Expr> {
     let body = as_stored(node.value.dtype(), body);
     let is_view = match body.as_load() {
         Some((_, at)) => {
-            at.iter().all(|index| !index.uses().loads) && at.iter().map(atoms).sum::<usize>() <= MOST_ATOMS
+            at.iter().all(|index| !index.uses().loads)
+                && at.iter().map(Index::weight).fold(0, u32::saturating_add) <= MOST_ATOMS
         }
         None => !body.uses().loads && body.parts().len() <= MOST_FORMULA_PARTS,
     };
     (is_view && !body.uses().checks).then_some(body)
-}
-
-fn atoms(index: &Index) -> usize {
-    let size = |atom: &Atom| match atom {
-        Atom::Div(a, b) | Atom::Mod(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => 1 + atoms(a) + atoms(b),
-        Atom::Opaque(expr) => expr.parts().len(),
-        _ => 1,
-    };
-    index.terms().iter().filter(|term| !term.uses().is_closed()).flat_map(|term| term.atoms()).map(size).sum()
 }

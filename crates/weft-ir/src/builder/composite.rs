@@ -1,7 +1,9 @@
 //! The compositions of primitives that many operators need.
 
 use super::Builder;
-use crate::{Atom, Code, Combine, DType, Dim, Expr, Index, Result, Type, Value, element_count, ensure, regroup};
+use crate::{
+    Atom, Binary, Code, Combine, DType, Dim, Expr, Index, Key, Result, Type, Value, element_count, ensure, regroup,
+};
 
 impl Builder {
     /// Applies a formula to each element, keeping the type.
@@ -57,9 +59,29 @@ impl Builder {
         Ok(match (a.as_constant(), b.as_constant()) {
             (Some(_), _) => a.clone(),
             (_, Some(_)) => b.clone(),
-            // The product is 0 where an empty axis meets one of 1.
-            _ => a.max(b).min(a * b),
+            _ => self.joint_extent(a, b),
         })
+    }
+
+    /// One symbol for each set of extents, in whatever order they meet.
+    fn joint_extent(&mut self, a: &Dim, b: &Dim) -> Dim {
+        let mut all = Vec::new();
+        for member in
+            [a, b].into_iter().flat_map(|extent| self.members.get(extent).cloned().unwrap_or(vec![extent.clone()]))
+        {
+            if let Err(place) = all.binary_search_by_key(&Key::of(&member), Key::of) {
+                all.insert(place, member);
+            }
+        }
+        let extreme = |op: Binary| {
+            let sizes = all.iter().map(|member| member.expr().cast(Type::U32));
+            sizes.reduce(|held, size| held.binary(op, &size)).unwrap_or(0.into())
+        };
+        // An empty axis wins over one of 1.
+        let joint =
+            self.named(&Index::from_expr(&extreme(Binary::Min).equal(0).select(0, extreme(Binary::Max))), false);
+        self.members.insert(joint.clone(), all);
+        joint
     }
 
     pub fn broadcast_to(&mut self, x: &Value, shape: &[Dim]) -> Result<Value> {

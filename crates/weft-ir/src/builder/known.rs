@@ -126,7 +126,7 @@ impl Builder {
             plain => plain.unwrap_or_else(|| Index::from_expr(element)),
         };
         if let Some(elements) = self.elements(value) {
-            return Ok(elements.iter().map(saturated).collect());
+            return Ok(elements.iter().map(|element| self.brief(&saturated(element))).collect());
         }
         if let Some(dims) = self.outer.iter().chain([&self.scope]).find_map(|scope| scope.read.get(&value.id())) {
             return Ok(dims.clone());

@@ -12,6 +12,9 @@ use known::Known;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::rc::Rc;
 
+/// See [`Index::weight`].
+const LONGEST_SIZE: u32 = 14;
+
 #[derive(Default)]
 pub struct Builder {
     scope: Scope,
@@ -19,6 +22,8 @@ pub struct Builder {
     outer: Vec<Scope>,
     known: FxHashMap<ValueId, Known>,
     handles: FxHashMap<ValueId, u32>,
+    /// The extents that were broadcast together into each joint one.
+    members: FxHashMap<Dim, Vec<Dim>>,
     faults: Vec<String>,
     symbol_count: u32,
     origin: Rc<str>,
@@ -30,6 +35,8 @@ struct Scope {
     required: FxHashSet<Dim>,
     /// The tensors whose elements have been read back as sizes.
     read: FxHashMap<ValueId, Vec<Dim>>,
+    /// The symbol of each formula that has one.
+    named: FxHashMap<Dim, Dim>,
 }
 
 impl Builder {
@@ -52,6 +59,21 @@ impl Builder {
         let mut later = Symbols::default();
         (first.id..self.symbol_count).for_each(|id| later.set(Symbol { id, signed: false }, 1));
         crate::Substitution::new().symbols(&later).index(size) != *size
+    }
+
+    /// The size, or if it is a long formula a symbol for it. Sizes feed on each other, and would otherwise double in
+    /// length with every layer.
+    pub fn brief(&mut self, size: &Dim) -> Dim {
+        if size.weight() > LONGEST_SIZE { self.named(size, !size.is_non_negative()) } else { size.clone() }
+    }
+
+    fn named(&mut self, size: &Dim, signed: bool) -> Dim {
+        if let Some(name) = self.outer.iter().chain([&self.scope]).find_map(|scope| scope.named.get(size)) {
+            return name.clone();
+        }
+        let symbol = self.symbol(signed);
+        self.scope.graph.definitions.push((symbol, size.clone()));
+        self.scope.named.entry(size.clone()).or_insert(Index::symbol(symbol)).clone()
     }
 
     /// A new symbolic extent.

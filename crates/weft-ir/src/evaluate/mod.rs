@@ -3,8 +3,8 @@
 mod element;
 mod primitives;
 
-use crate::{DType, Data, Dim, Graph, Loop, Node, Op, Program, Requirement, Result, Scalar, Symbols, Tensor, Value};
-use crate::{ValueId, ensure, error};
+use crate::{DType, Data, Dim, Graph, Loop, Node, Op, Program, Result, Scalar, Symbols, Tensor, Value};
+use crate::{Unsettled, ValueId, ensure, error};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
@@ -69,23 +69,17 @@ impl Machine<'_> {
         Ok(())
     }
 
-    fn check_ready(&self, pending: &mut Vec<&Requirement>) -> Result<()> {
-        pending.iter().filter_map(|requirement| requirement.check(&self.symbols)).try_for_each(|verdict| verdict)?;
-        pending.retain(|requirement| requirement.check(&self.symbols).is_none());
-        Ok(())
-    }
-
     fn run(&mut self, graph: &Graph, inputs: Vec<Rc<Array>>) -> Result<Vec<Rc<Array>>> {
         for (value, array) in graph.inputs.iter().zip(inputs) {
             self.bind(value, array);
         }
         graph.inputs.iter().try_for_each(|value| self.check_shape(value))?;
-        let mut pending: Vec<&Requirement> = graph.requirements.iter().collect();
+        let mut unsettled = Unsettled::new(&graph.definitions, &graph.requirements);
         for node in &graph.nodes {
-            self.check_ready(&mut pending)?;
+            unsettled.settle(&mut self.symbols)?;
             self.step(node)?;
         }
-        self.check_ready(&mut pending)?;
+        unsettled.settle(&mut self.symbols)?;
         graph.outputs.iter().map(|value| self.array(value).cloned()).collect()
     }
 

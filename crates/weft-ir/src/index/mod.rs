@@ -62,6 +62,20 @@ pub enum Atom {
     Opaque(Expr),
 }
 
+impl Atom {
+    fn weight(&self) -> u32 {
+        match self {
+            Atom::Symbol(_) | Atom::Axis { .. } => 1,
+            Atom::Div(a, b) | Atom::Mod(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => {
+                a.weight().saturating_add(b.weight()).saturating_add(1)
+            }
+            Atom::Opaque(_) => OPAQUE_WEIGHT,
+        }
+    }
+}
+
+const OPAQUE_WEIGHT: u32 = 16;
+
 /// A coefficient times a product of atoms.
 #[derive(Clone, Hash)]
 pub struct Term {
@@ -131,6 +145,7 @@ struct Variable {
     key: Key,
     uses: Uses,
     range: (i64, i64),
+    weight: u32,
     terms: Vec<Term>,
 }
 
@@ -189,7 +204,8 @@ impl Index {
             return Index::constant(constant);
         }
         let uses = terms.iter().fold(Uses::default(), |uses, term| uses | term.uses());
-        let variable = Variable { key: Key::of(&terms), uses, range: bounds::range_of_sum(&terms), terms };
+        let weight = terms.iter().flat_map(Term::atoms).map(Atom::weight).fold(0, u32::saturating_add);
+        let variable = Variable { key: Key::of(&terms), uses, weight, range: bounds::range_of_sum(&terms), terms };
         Index { constant, variable: Some(Rc::new(variable)) }
     }
 
@@ -231,6 +247,11 @@ impl Index {
 
     pub fn uses(&self) -> Uses {
         self.variable.as_ref().map_or_else(Uses::default, |variable| variable.uses)
+    }
+
+    /// Roughly how long it is when written out.
+    pub fn weight(&self) -> u32 {
+        self.variable.as_ref().map_or(0, |variable| variable.weight)
     }
 
     /// Whether the host can compute it from the symbols alone.

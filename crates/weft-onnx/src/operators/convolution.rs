@@ -57,7 +57,7 @@ fn transposed_convolution(node: &Node, graph: &mut Builder) -> Result<Value> {
         if asked.is_some() || !matches!(mode, "NOTSET" | "") {
             window.pad_by(axis, &(full - &wanted).max(0), mode == "SAME_UPPER");
         }
-        places.push(wanted);
+        places.push(graph.brief(&wanted));
     }
     let sum = graph.conv(input.dtype().widened(), primitive(node, input, weights, window, true)?, &places)?;
     with_bias(node, 2, &sum, input.dtype(), graph)

@@ -72,6 +72,7 @@ fn axes_of(node: &Node, graph: &mut Builder) -> Result<Vec<Axis>> {
         extents.iter().zip(scales).map(|(extent, scale)| (size(extent, scale), Expr::from(scale as f32))).unzip()
     };
     let region = (transform == "tf_crop_and_resize").then(|| node.shaped(1, &list![2 * numbers.len()], graph)).transpose()?;
+    let sizes: Vec<Dim> = sizes.iter().map(|size| graph.brief(size)).collect();
     let axis = |(place, (to, scale)): (usize, (Dim, Expr))| {
         let region = [0, 1].map(|end| element_or(region, &list![place + end * numbers.len()], end as f64).cast(Type::F32));
         Axis { number: numbers[place], from: extents[place].clone(), to, scale, region, transform }

@@ -35,7 +35,8 @@ fn reshape(node: &Node, graph: &mut Builder) -> Result<Value> {
         shape.iter().map(|size| if is_settled(size) { size.clone() } else { choose(size, -1, with) }).collect()
     };
     let (count, others) = (x.element_count(), element_count(&fill(&Dim::ONE)));
-    graph.reshape(x, &fill(&count.exact_quotient(&others).unwrap_or_else(|| &count / others.max(1))))
+    let shape: Vec<Dim> = fill(&count.exact_quotient(&others).unwrap_or_else(|| &count / others.max(1))).iter().map(|size| graph.brief(size)).collect();
+    graph.reshape(x, &shape)
 }
 
 fn flatten_at_axis(node: &Node, graph: &mut Builder) -> Result<Value> {

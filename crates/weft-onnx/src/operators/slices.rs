@@ -44,7 +44,7 @@ fn slice(node: &Node, graph: &mut Builder) -> Result<Value> {
         } else {
             (start.max(0).min(extent - 1), start.max(0).min(extent - 1) - end.max(-1))
         };
-        (shape[axis], walks[axis]) = (span.max(0).div_ceil(step.abs()), (start, step));
+        (shape[axis], walks[axis]) = (graph.brief(&span.max(0).div_ceil(step.abs())), (graph.brief(&start), step));
     }
     let source = |at: &[Index]| at.iter().zip(&walks).map(|(i, (start, step))| i * *step + start).collect::<Vec<_>>();
     graph.generate(x.dtype(), &shape, |at| x.at(&source(at)))
@@ -90,6 +90,7 @@ pub fn joined(parts: &[&Value], axis: usize, graph: &mut Builder) -> Result<Valu
             shape[axis] = &shape[axis] + &part.shape()[axis];
         }
     }
+    shape[axis] = graph.brief(&shape[axis]);
     graph.generate(first.dtype(), &shape, |at| search(&spans, axis, at))
 }
 

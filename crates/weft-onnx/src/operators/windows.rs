@@ -69,7 +69,7 @@ impl Window {
             };
             let message = "an axis of {} elements is too short for a window of {}. Use a larger input";
             graph.require(Dim::ZERO.less(&count) | extent.equal(0), Code::WrongShape, message, &[extent, &span])?;
-            places.push(count);
+            places.push(graph.brief(&count));
         }
         Ok(places)
     }

@@ -92,7 +92,7 @@ export async function runCase(runtime, read, { shapesOnly = false } = {}) {
         if (fault) return { backend: model.backend, wrong: `${name}, ${run} run: ${fault}` };
       }
     }
-    return { backend: model.backend };
+    return { backend: model.backend, reasons: model.reasons };
   } catch (error) {
     return { [error.code?.startsWith("unsupported") ? "refused" : "wrong"]: `${error.code}: ${error.message}` };
   } finally {

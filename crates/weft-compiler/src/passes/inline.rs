@@ -88,7 +88,7 @@ fn is_worthwhile(node: &Node, body: &Expr, reader: &Node, dialect: Dialect, reac
         Op::Map(_) => is_narrow_work(),
         Op::Normalise { .. } => body.parts().len() <= MOST_PARTS / 4 && (varies_along(rank) || is_narrow_work()),
         Op::Reduce(op) if is_in(&op.term) => {
-            let slides = |index: &Index| index.uses().axes >> rank != 0 && index.uses().axes % (1 << rank) != 0;
+            let slides = |index: &Index| index.uses().axes >> rank != 0 && !index.uses().axes.is_multiple_of(1 << rank);
             varies_along(axes.len()) && !at.iter().any(slides)
         }
         // A GPU loads a factor once for a whole tile, whereas a CPU reads it in its inner loop.

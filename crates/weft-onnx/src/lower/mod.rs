@@ -197,8 +197,8 @@ impl<'a> Inputs<'a> {
             elements.iter().any(|element| Substitution::new().symbols(&symbols).expr(element) != *element)
         };
         let behind = graph.inputs_behind(&wanted);
-        let choices: [(Need, &dyn Fn(&Value) -> bool); 3] = [
-            (Need::Shape, &holds_a_symbol_of),
+        let choices = [
+            (Need::Shape, &holds_a_symbol_of as &dyn Fn(&Value) -> bool),
             (Need::Value, &|input| behind.contains(input)),
             (Need::Shape, &|input| input.static_shape().is_none()),
         ];

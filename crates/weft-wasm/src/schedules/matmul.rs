@@ -4,7 +4,7 @@
 //! A tile runs through the whole depth. Its two streams need a third of what a second-level cache delivers, so only
 //! the rows are blocked, and the epilogue sees finished sums.
 
-use super::tile::{FULL, ONE_ROW, PANEL, Sums, Tile, UNFUSED, walk};
+use super::tile::{FULL, Factor, ONE_ROW, PANEL, Sums, Tile, UNFUSED, walk};
 use crate::Tier;
 use crate::dialect::DIALECT;
 use weft_compiler::kernel::{VECTOR_WIDTH, component};
@@ -190,7 +190,7 @@ impl<'a> Product<'a> {
         k: &mut KernelBuilder,
         batch: &'s Index,
         strip: &Index,
-    ) -> Box<dyn Fn(usize, &[Index]) -> Expr + 's> {
+    ) -> Box<Factor<'s>> {
         let (width, panels) = (self.width(), self.matrices.columns().div_ceil(PANEL));
         let column = |vector: usize| match width {
             ..=PANEL => strip * width + vector * VECTOR_WIDTH,

@@ -25,7 +25,7 @@ pub const UNFUSED: Tile = Tile { rows: 5, vectors: 2 };
 pub const ONE_ROW: Tile = Tile { rows: 1, vectors: 8 };
 
 /// A factor, given a row or a vector of the tile and a position in the depth.
-pub type Factor<'a> = &'a dyn Fn(usize, &[Index]) -> Expr;
+pub type Factor<'a> = dyn Fn(usize, &[Index]) -> Expr + 'a;
 
 /// Loops over a depth, with its last axis unrolled.
 pub fn walk(k: &mut KernelBuilder, depth: &[Dim], unroll: usize, body: &mut dyn FnMut(&mut KernelBuilder, &[Index])) {
@@ -57,7 +57,7 @@ impl Sums {
         }
     }
 
-    pub fn multiply(&self, k: &mut KernelBuilder, depth: &[Dim], unroll: usize, left: Factor, right: Factor) {
+    pub fn multiply(&self, k: &mut KernelBuilder, depth: &[Dim], unroll: usize, left: &Factor, right: &Factor) {
         walk(k, depth, unroll, &mut |k, step| {
             for (row, sums) in self.variables.chunks(self.tile.vectors).enumerate() {
                 for (vector, &sum) in sums.iter().enumerate() {

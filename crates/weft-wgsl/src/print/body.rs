@@ -169,7 +169,7 @@ impl<'a> Body<'a> {
             Splat(_) | Extract(..) => is_constant || !operands.iter().any(|operand| self.usage.is_local(*operand)),
             _ => false,
         };
-        if !is_free && !(is_short && self.usage.is_local(register)) {
+        if !(is_free || is_short && self.usage.is_local(register)) {
             self.name(register);
         } else if is_fleeting {
             self.fleeting.push(register);

@@ -4,13 +4,17 @@
 // A compiler may assume that no float is NaN, but not that no bits are.
 fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
 
-fn min_f32(a: f32, b: f32) -> f32 { return select(a, b, b < a); }
+// Drivers turn the bare choice into their own minimum, which drops a NaN.
+fn min_f32(a: f32, b: f32) -> f32 { return select(select(a, b, b < a), a, is_nan(a)); }
 
-fn max_f32(a: f32, b: f32) -> f32 { return select(a, b, a < b); }
+fn max_f32(a: f32, b: f32) -> f32 { return select(select(a, b, a < b), a, is_nan(a)); }
 
-// WGSL's quotient may be 2.5 units off, which would show in floor(6 / 3). One Newton step mends it.
+fn exp_f32(x: f32) -> f32 { return select(exp(x), x, is_nan(x)); }
+
+// WGSL's quotient may be 2.5 units off, which would show in floor(6 / 3). One Newton step mends it. The group count
+// is never negative, but a driver cannot know that, and so cannot simplify the step away.
 fn div_f32(a: f32, b: f32) -> f32 {
-  let rough = a / b;
+  let rough = bitcast<f32>(bitcast<u32>(a / b) | u32(p.p0 >> 31u));
   let step = fma(-rough, b, a) / b;
   return select(rough, rough + step, (bitcast<u32>(step) & 0x7fffffffu) < (bitcast<u32>(rough) & 0x7fffffffu));
 }

@@ -62,7 +62,7 @@ pub fn unary(op: Unary, ty: RegisterType, x: &str) -> Option<String> {
         Unary::Round => "round",
         Unary::Trunc => "trunc",
         Unary::Sqrt => "sqrt",
-        Unary::Exp => "exp",
+        Unary::Exp => return Some(call("exp_f32", ty.vector, x)),
         Unary::Log | Unary::Sin | Unary::Cos | Unary::Atan | Unary::Tanh | Unary::Erf => return None,
     };
     Some(call(name, false, x))

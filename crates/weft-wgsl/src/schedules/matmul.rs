@@ -204,10 +204,12 @@ impl Product<'_> {
             let left = |row: usize| k.components(&stage.lefts.at(&[&stage.lane / SIDE + row * SIDE, quad(&steps)]));
             let lefts: Vec<[Expr; VECTOR_WIDTH]> = (0..self.tile.rows).map(left).collect();
             for step in 0..VECTOR_WIDTH {
-                for (number, &sum) in sums.iter().enumerate() {
-                    let column = quad(&stage.lane % SIDE + number % self.tile.quads * SIDE);
-                    let right = stage.rights.at(&[&steps * VECTOR_WIDTH + step, column]);
-                    k.update(sum, |held| held + right * &lefts[number / self.tile.quads][step]);
+                for (sums, left) in sums.chunks(self.tile.quads).zip(&lefts) {
+                    for (number, &sum) in sums.iter().enumerate() {
+                        let column = quad(&stage.lane % SIDE + number * SIDE);
+                        let right = stage.rights.at(&[&steps * VECTOR_WIDTH + step, column]);
+                        k.update(sum, |held| held + right * &left[step]);
+                    }
                 }
             }
         });

@@ -1,0 +1,17 @@
+// The formatters, linters and type checkers of all three languages.
+
+import { ensurePackages, runPackage } from "./lib/packages.mjs";
+import { python } from "./lib/python.mjs";
+import { attempt, run } from "./lib/shell.mjs";
+
+ensurePackages();
+runPackage("@biomejs/biome", "biome", ["ci", "--error-on-warnings", "."]);
+runPackage("typescript", "tsc", ["--project", "js", "--noEmit", "--emitDeclarationOnly", "false"]);
+runPackage("typescript", "tsc", ["--project", "scripts"]);
+
+for (const args of [["ruff", "format", "--check"], ["ruff", "check"], ["mypy"]]) run(python(), ["-m", ...args]);
+
+for (const [command, component] of Object.entries({ fmt: "rustfmt", clippy: "clippy" }))
+  if (!attempt("cargo", [command, "--version"], { stdio: "ignore" })) run("rustup", ["component", "add", component]);
+run("cargo", ["fmt", "--all", "--check"]);
+run("cargo", ["clippy", "--quiet", "--workspace", "--all-targets", "--", "--deny", "warnings"]);

@@ -1,0 +1,22 @@
+// Everything on WebGPU, and real networks on both back ends. CHROMIUM_FLAGS can select a hardware GPU.
+
+import { test } from "node:test";
+import { generated, modelCase } from "../../scripts/lib/python.mjs";
+import { assertAllPass, assertConforms, casesIn, conformanceCases } from "../support/suite.mjs";
+
+const WEBGPU = { backend: "webgpu" };
+
+test("ONNX's node tests on WebGPU", (t) => assertConforms(t, conformanceCases(), WEBGPU));
+test("ONNX Runtime's operators on WebGPU", () => assertAllPass(casesIn(generated("fused")), WEBGPU));
+test("random graphs on WebGPU", () => assertAllPass(casesIn(generated("graphs", { args: ["200"] })), WEBGPU));
+
+for (const tier of ["scalar", "simd"])
+  test(`ONNX's node tests on ${tier}`, (t) => assertConforms(t, conformanceCases(), { backend: "wasm", tier }));
+
+for (const backend of ["wasm", "webgpu"]) {
+  test(`seven architectures from both exporters on ${backend}`, () =>
+    assertAllPass(casesIn(generated("architectures", { exporting: true })), { backend }));
+
+  for (const name of ["minilm", "minilm-q8", "mobilenetv2", "resnet50", "vit", "whisper-encoder", "piper"])
+    test(`${name} on ${backend}`, () => assertAllPass([{ folder: modelCase(name) }], { backend }));
+}

@@ -1,0 +1,64 @@
+// The package in Node, and the `weft` command.
+
+import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { after, test } from "node:test";
+import { createRuntime, load, tensor } from "../dist/index.mjs";
+import { python } from "../scripts/lib/python.mjs";
+import { root } from "../scripts/lib/shell.mjs";
+import { dense, multiplied, onnx, pattern, scaling } from "./support/onnx.mjs";
+
+const cwd = mkdtempSync(join(tmpdir(), "weft-"));
+after(() => rmSync(cwd, { recursive: true }));
+writeFileSync(join(cwd, "dense.onnx"), dense(4, 3));
+
+const spawn = (command, ...args) => spawnSync(command, args, { cwd, encoding: "utf8", timeout: 60_000 });
+const weft = (...args) => spawn(process.execPath, join(root, "dist/cli.mjs"), ...args);
+const numpy = (code) => spawn(python(), "-c", `import numpy as np; ${code}`).stdout.trim();
+
+test("threads work in Node", async () => {
+  const runtime = await createRuntime({ threads: 3 });
+  const { y } = await (await runtime.load(dense(300, 200))).run({ x: tensor(pattern(30_000), [100, 300]) });
+  assert.equal(runtime.info.threads, 3);
+  assert.deepEqual(y.data, multiplied(pattern(30_000), pattern(60_000), 300));
+  await runtime.dispose();
+});
+
+test("require gives the same library", async () => {
+  const library = createRequire(import.meta.url)("../dist/index.cjs");
+  const { y } = await (await library.load(scaling(2))).run({ x: library.tensor([4]) });
+  assert.deepEqual([...y.data], [8]);
+});
+
+test("an idle process exits without disposing anything", () => {
+  const script = `const { load } = require(process.argv[1]); load("dense.onnx", { threads: 2 }).then((model) => console.log(model.backend));`;
+  const { status, stdout } = spawn(process.execPath, "-e", script, join(root, "dist/index.cjs"));
+  assert.deepEqual([status, stdout], [0, "wasm\n"]);
+});
+
+test("asking for WebGPU where there is none is an error", () =>
+  assert.rejects(load(scaling(1), { backend: "webgpu" }), { code: "webgpu-unavailable" }));
+
+test("weft run reads and writes what NumPy does", () => {
+  numpy("np.save('x.npy', np.asfortranarray(np.arange(8, dtype='float32').reshape(2, 4)))");
+  assert.match(weft("run", "dense.onnx", "--input", "x=x.npy").stdout, /y +float32 +\[2, 3\]/);
+  const expected = multiplied(Float32Array.from([0, 1, 2, 3, 4, 5, 6, 7]), pattern(12), 4);
+  assert.deepEqual(JSON.parse(numpy("print(np.load('y.npy').ravel().tolist())")), [...expected]);
+});
+
+test("weft inspect lists what is unsupported, and prints each stage", () => {
+  const port = ["float32", [1]];
+  writeFileSync(join(cwd, "odd.onnx"), onnx({ nodes: [["Frobnicate", ["x"], ["y"]]], inputs: { x: port }, outputs: { y: port } }));
+  assert.match(weft("inspect", "odd.onnx").stdout, /Unsupported:\n.*Frobnicate/);
+  assert.match(weft("inspect", "dense.onnx", "--graph", "--plan", "--code").stdout, /# graph.*matmul.*# plan.*layer.*# code/s);
+});
+
+test("the command fails with a message and a status", () => {
+  const outcomes = [weft("run", "dense.onnx"), weft("run", "absent.onnx"), weft("run", "--wrong"), weft()];
+  assert.deepEqual(outcomes.map(({ status }) => status), [1, 1, 2, 2]);
+  assert.match(outcomes[0].stderr, /^weft: missing-input/);
+});

@@ -1,0 +1,27 @@
+// A page for a file of tests, with a runtime of each back end.
+
+import { after, before, describe } from "node:test";
+import { startPage } from "./browser.mjs";
+
+/** Gives an object that, once the tests start, holds the page and its server. `run` evaluates a function there. */
+export function usePage(options) {
+  const session = { run: (work, argument) => session.page.evaluate(work, argument) };
+  before(async () => Object.assign(session, await startPage(options)));
+  after(() => session.close());
+  return session;
+}
+
+/** Defines tests twice. In the page, `runtime` is a fresh one of the back end. */
+export function onBothBackends(session, define) {
+  for (const backend of ["wasm", "webgpu"]) {
+    describe(backend, () => {
+      before(() =>
+        session.run(async (backend) => {
+          globalThis.runtime = await weft.createRuntime({ backend });
+        }, backend),
+      );
+      after(() => session.run(() => runtime.dispose()));
+      define(backend);
+    });
+  }
+}

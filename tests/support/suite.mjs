@@ -1,0 +1,60 @@
+// Runs folders of cases in a page, and checks their outcomes.
+
+import assert from "node:assert/strict";
+import { readdirSync, readFileSync } from "node:fs";
+import { basename, join, relative, sep } from "node:path";
+import { generated } from "../../scripts/lib/python.mjs";
+import { cache } from "../../scripts/lib/shell.mjs";
+import { startPage } from "./browser.mjs";
+
+export const CASES = { "/cases/": join(cache, "cases") };
+export const addressOf = (folder) => `/cases/${relative(CASES["/cases/"], folder).replaceAll(sep, "/")}`;
+export const casesIn = (folder) => readdirSync(folder).map((name) => ({ folder: join(folder, name) }));
+export const spread = (cases, every) => cases.filter((_, place) => place % every === 0);
+
+export async function outcomes(cases, options) {
+  const { page, close } = await startPage({ folders: CASES });
+  try {
+    await page.evaluate(async (options) => {
+      globalThis.runtime = await weft.createRuntime(options);
+    }, options);
+    const run = ([address, shapesOnly]) => support.runCase(runtime, support.reader(address), { shapesOnly });
+    const results = [];
+    for (const entry of cases) {
+      const outcome = await page.evaluate(run, [addressOf(entry.folder), entry.class === "random"]);
+      results.push({ ...entry, name: basename(entry.folder), ...outcome });
+    }
+    return results;
+  } finally {
+    await close();
+  }
+}
+
+export async function assertAllPass(cases, options) {
+  assert.ok(cases.length > 0);
+  const failures = (await outcomes(cases, options)).filter(({ backend, wrong }) => wrong || backend !== options.backend);
+  assert.deepEqual(failures, []);
+}
+
+/** ONNX's node tests, but for those whose inputs or outputs are no numeric tensors. */
+export function conformanceCases() {
+  const folder = generated("conformance");
+  return JSON.parse(readFileSync(join(folder, "index.json"), "utf8"))
+    .filter((entry) => !["string", "sequence", "ml"].includes(entry.class))
+    .map((entry) => ({ ...entry, folder: join(folder, entry.name) }));
+}
+
+const EXCEPTIONS = JSON.parse(readFileSync(new URL("../conformance-exceptions.json", import.meta.url), "utf8"));
+
+/** Each case passes, on the back end that was asked for, or else is listed with its outcome. */
+export async function assertConforms(context, cases, options) {
+  const results = await outcomes(cases, options);
+  const listed = (name) => EXCEPTIONS.find(({ cases }) => new RegExp(cases).test(name))?.outcome ?? "passes";
+  const actual = ({ wrong, refused }) => (wrong ? "differs" : refused ? "refused" : "passes");
+  assert.deepEqual(results.filter((result) => actual(result) !== listed(result.name)), []);
+  const moved = results.filter(({ backend = options.backend }) => backend !== options.backend);
+  assert.deepEqual(moved.filter(({ reasons }) => !/float64/.test(reasons)), []);
+  const core = results.filter((result) => result.class === "core");
+  const passed = core.filter((result) => actual(result) === "passes").length;
+  context.diagnostic(`${passed} of ${core.length} core cases pass; ${moved.length} cases use float64, and ran on the CPU`);
+}

@@ -1,4 +1,4 @@
-// What the build supplies: its ID, and the bindings that wasm-bindgen generates from crates/weft-web.
+// What the build supplies: its ID, and the bindings that wasm-bindgen generates from the crates.
 
 declare const BUILD_ID: string;
 
@@ -18,13 +18,33 @@ declare module "weft-bindings" {
     info(): import("./types.js").RuntimeInfo;
     statistics(): import("./types.js").Statistics;
     loader(options: import("./protocol.js").LoaderOptions): Loader;
-    upload(handle: number, tensor: Wire): Promise<void>;
-    read(handle: number): Promise<Wire>;
+    requireGpu(): void;
+    kernel(description: import("./protocol.js").RequestOf<"kernel">): Promise<Kernel>;
+    upload(handle: number, tensor: Wire): void;
+    read(handles: number[]): Promise<Wire[]>;
+    recover(): Promise<void>;
+    alias(handle: number, as: number, length?: number): Wire;
+    expose(handle: number): Exposed;
     release(handle: number): void;
     free(): void;
   }
 
+  export interface Exposed {
+    shape: number[];
+    view?: Uint8Array;
+    buffer?: GPUBuffer;
+    device?: GPUDevice;
+    encoder?: GPUCommandEncoder;
+  }
+
+  export class Kernel {
+    run(stage: import("./protocol.js").KernelStage, pause: Pause): Promise<void>;
+    measure(request: Request, pause: Pause): Promise<import("./protocol.js").Measurement>;
+    free(): void;
+  }
+
   export class Loader {
+    define(kernel: Kernel, operator: import("./protocol.js").OperatorRequest): void;
     push(chunk: Uint8Array): void;
     finish(): string[];
     needsCpu(): string | undefined;
@@ -36,7 +56,8 @@ declare module "weft-bindings" {
 
   export class Model {
     describe(): import("./protocol.js").Description;
-    run(request: Request, pause: Pause): Promise<Wire[]>;
+    retune(request: { tuning: string }): void;
+    run(request: Request & { deferred?: boolean }, pause: Pause): Promise<Wire[]>;
     measure(request: Request, pause: Pause): Promise<import("./protocol.js").Measurement>;
     explain(stage: import("./types.js").Stage): string;
     free(): void;
@@ -44,4 +65,37 @@ declare module "weft-bindings" {
 
   export function expandHalves(dtype: Half, bytes: Uint8Array): Float32Array<ArrayBuffer>;
   export function packHalves(dtype: Half, values: Float32Array): Uint8Array<ArrayBuffer>;
+}
+
+declare module "weft-reflect" {
+  export default function initialise(options: { module_or_path: WebAssembly.Module }): Promise<unknown>;
+
+  export class Shader {
+    constructor(source: string);
+    entries(): string[];
+    describe(
+      entry: string,
+      constants: object,
+    ): { workgroupSize: number[]; bindings: import("./protocol.js").Binding[]; constants: object };
+    encode(name: string, value: unknown): Uint8Array<ArrayBuffer>;
+    free(): void;
+  }
+}
+
+declare module "weft-media" {
+  export default function initialise(options: { module_or_path: WebAssembly.Module }): Promise<unknown>;
+
+  export class ImageSteps {
+    constructor(source: object, options: object);
+    readonly width: number;
+    readonly height: number;
+    take(): Uint8Array;
+    toSource(left: number, top: number, right: number, bottom: number): Float64Array;
+    free(): void;
+  }
+
+  export function resultGraph(options: object): Uint8Array;
+  export function audioGraph(options: object): Uint8Array;
+  export function samplerGraph(options: object): Uint8Array;
+  export function poolingGraph(options: object): Uint8Array;
 }

@@ -5,6 +5,7 @@ export type ErrorCode =
   | "asset-unavailable"
   | "build-mismatch"
   | "checksum-mismatch"
+  | "context-exceeded"
   | "device-lost"
   | "disposed"
   | "download-failed"
@@ -14,6 +15,8 @@ export type ErrorCode =
   | "index-out-of-range"
   | "internal"
   | "invalid-argument"
+  | "invalid-image"
+  | "invalid-kernel"
   | "invalid-model"
   | "limit-exceeded"
   | "missing-external-data"
@@ -37,10 +40,24 @@ export type ErrorCode =
 export class WeftError extends Error {
   override readonly name = "WeftError";
   readonly code: ErrorCode;
+  /** Where in a kernel's source an `invalid-kernel` error lies, counted from 1. */
+  declare readonly line?: number;
+  declare readonly column?: number;
 
   constructor(code: ErrorCode, message: string, options?: { cause?: unknown }) {
     super(message, options);
     this.code = code;
+  }
+
+  /** Runs code of a Rust module, which throws a bare code and message. @internal */
+  static guard<T>(work: () => T): T {
+    try {
+      return work();
+    } catch (thrown) {
+      if (thrown instanceof WeftError) throw thrown;
+      const { code = "internal", message } = thrown as { code?: ErrorCode; message: string };
+      throw new WeftError(code, message, { cause: thrown });
+    }
   }
 }
 

@@ -1,8 +1,21 @@
 // The public API of weft-runtime.
 
+export { compareBackends, type Disagreement, loadFastest, type Race } from "./client/backends.js";
+export type { Batch, BatchTensor, Outputs, PendingTensor, SubmitOptions } from "./client/batch.js";
 export type { RuntimeOptions } from "./client/connection.js";
+export type {
+  BlankTensor,
+  DispatchOptions,
+  EntryPoint,
+  Kernel,
+  KernelArgument,
+  KernelOptions,
+  KernelRunOptions,
+  KernelValue,
+} from "./client/kernel.js";
 export type { ExternalData, LoadOptions } from "./client/loading.js";
-export type { Model, Outputs, RunOptions } from "./client/model.js";
+export type { Model, RunOptions } from "./client/model.js";
+export type { CustomOperator, Size } from "./client/operators.js";
 export {
   chromeTrace,
   type Distribution,
@@ -11,10 +24,12 @@ export {
   type StepProfile,
 } from "./client/profile.js";
 export { ResidentTensor } from "./client/resident.js";
-export { createRuntime, load, type Runtime, type RuntimeEvent } from "./client/runtime.js";
+export { createRuntime, load, type Runtime, type RuntimeEvent, type SharedOptions } from "./client/runtime.js";
 export type { Inputs } from "./client/wire.js";
 export { type ErrorCode, WeftError } from "./errors.js";
+/** For the package's other entries, which share this one's state. @internal */
+export * as internal from "./internal.js";
 export type { ModelSource, Progress } from "./sources/source.js";
 export { type CacheEntry, clearCache, listCache } from "./sources/store.js";
 export { type DType, type Layout, type Tensor, type TensorData, type TensorOptions, tensor } from "./tensor.js";
-export type { Backend, Inspection, Port, RuntimeInfo, Stage, Statistics } from "./types.js";
+export type { Backend, Inspection, ModelNode, Port, RuntimeInfo, Stage, Statistics, Tuning } from "./types.js";

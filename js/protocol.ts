@@ -4,7 +4,16 @@
 // the client picks, so calls can be sent without waiting for earlier answers, and an aborted call leaks nothing.
 
 import type { ErrorCode } from "./errors.js";
-import type { Backend, EngineOptions, Inspection, Port, RuntimeInfo, Stage, Statistics } from "./types.js";
+import type {
+  Backend,
+  EngineOptions,
+  Inspection,
+  Port,
+  Stage as Printable,
+  RuntimeInfo,
+  Statistics,
+  Tuning,
+} from "./types.js";
 
 export type Handle = number;
 export type Bytes = Uint8Array<ArrayBuffer>;
@@ -19,12 +28,44 @@ export interface WireTensor {
   layout?: "nchw" | "nhwc";
   /** The bytes are float32 values that stand for a 16-bit float type. */
   widened?: boolean;
+  /** For a kernel's argument: the handle that it is to have afterwards, and whether a measured run reads it back. */
+  keep?: Handle;
+  isRead?: boolean;
+  /** A `GPUBuffer` that the caller lends. */
+  buffer?: object;
 }
 
 export interface LoaderOptions {
   dimensions?: Record<string, number>;
   backend?: Backend;
   separateDimensions?: boolean;
+  outputs?: string[];
+  lastOnly?: string[];
+  tuning?: Tuning;
+  operators?: OperatorRequest[];
+}
+
+/** One of a kernel's buffers. */
+export interface Binding {
+  name: string;
+  group: number;
+  binding: number;
+  access: "uniform" | "read" | "read_write";
+  /** The type of its elements, unless it holds structures. */
+  dtype?: "float32" | "float16" | "int32" | "uint32";
+  leastBytes: number;
+}
+
+export type WireSize = number | { input: number; axis?: number };
+export type WireArgument =
+  { input: number } | { bytes: Bytes } | { sizes: WireSize[]; output?: number; dtype?: string };
+
+export interface OperatorRequest {
+  name: string;
+  kernel: Handle;
+  workgroupSize: number[];
+  arguments: WireArgument[];
+  invocations?: WireSize[];
 }
 
 export interface Description {
@@ -38,6 +79,25 @@ export interface RunRequest {
   outputs?: string[];
   keep?: { name: string; handle: Handle }[];
   rawHalves?: boolean;
+}
+
+/** A step of a batch. `release` lists what no later step needs. */
+type StageOf<Kind, Fields> = { kind: Kind; inputs: WireTensor[]; release: Handle[] } & Fields;
+export type KernelStage = StageOf<"kernel", { kernel: Handle; grid: number[] }>;
+export type Stage =
+  | KernelStage
+  | StageOf<"model", RunRequest & { model: Handle }>
+  | StageOf<"picture", { picture: ImageBitmap | VideoFrame; shape: number[]; handle: Handle }>;
+
+export interface BatchRequest {
+  stages: Stage[];
+  /** Freed at the end, whatever happens. */
+  made: Handle[];
+  read: Handle[];
+  keep: { handle: Handle; as: Handle }[];
+  /** Padded RGBA rows, to be returned as a bitmap. The first tensor read holds its width. */
+  draw?: Handle;
+  rawHalves: boolean;
 }
 
 export type Measure = "phases" | "whole" | "steps";
@@ -62,12 +122,21 @@ export interface Methods {
   pushExternal(request: { loader: Handle; location: string; offset: number; chunk: Bytes }): void;
   inspect(request: { loader: Handle }): Inspection;
   compile(request: { loader: Handle; model: Handle }): Description;
-  run(request: RunRequest & { model: Handle }): WireTensor[];
-  measure(request: RunRequest & { model: Handle; measure: Measure; repeats: number }): Measurement;
+  run(request: RunRequest & { model: Handle }): { tensors: WireTensor[] };
+  batch(request: BatchRequest): { tensors: WireTensor[]; kept: WireTensor[]; bitmap?: ImageBitmap };
+  measure(
+    request: (KernelStage | (RunRequest & { model: Handle })) & { measure: Measure; repeats: number },
+  ): Measurement;
+  retune(request: { model: Handle; tuning: Tuning }): void;
+  requireGpu(request: null): void;
+  kernel(request: { handle: Handle; code: string; entry: string; constants: object; bindings: Binding[] }): void;
   upload(request: { handle: Handle; tensor: WireTensor }): void;
-  read(request: { handle: Handle; rawHalves: boolean }): WireTensor;
-  explain(request: { model: Handle; stage: Stage }): string;
-  release(request: { handle: Handle }): void;
+  read(request: { handle: Handle; rawHalves: boolean }): { tensors: WireTensor[] };
+  truncate(request: { handle: Handle; as: Handle; length: number }): WireTensor;
+  /** Only within one thread. */
+  expose(request: { handle: Handle }): { buffer?: object; view?: Uint8Array };
+  explain(request: { model: Handle; stage: Printable }): string;
+  release(request: { handles: Handle[] }): void;
 }
 
 export type Method = keyof Methods;
@@ -101,8 +170,14 @@ export type ToClient =
   /** The host can answer nothing more. */
   | { kind: "fatal"; failure: Failure };
 
-export type Post<Message> = (message: Message, transfer?: ArrayBuffer[]) => void;
+export type Post<Message> = (message: Message, transfer?: Transferable[]) => void;
 
 export function buffersOf(tensors: WireTensor[]): ArrayBuffer[] {
   return [...new Set(tensors.flatMap(({ bytes }) => bytes?.buffer ?? []))];
+}
+
+export function transferablesOf(request: BatchRequest | Stage): Transferable[] {
+  const stages = "stages" in request ? request.stages : [request];
+  const pictures = stages.flatMap((stage) => (stage.kind === "picture" ? stage.picture : []));
+  return [...buffersOf(stages.flatMap(({ inputs }) => inputs)), ...pictures];
 }

@@ -60,6 +60,15 @@ export function viewAs(dtype: DType, buffer: ArrayBuffer, offset: number, byteLe
   return new array(buffer, offset, byteLength / array.BYTES_PER_ELEMENT);
 }
 
+/** @internal */
+export function byteLengthOf(dtype: DType, shape: readonly number[]): number {
+  const isSound =
+    Object.hasOwn(DTYPES, dtype) && Array.isArray(shape) && shape.every((size) => Number.isInteger(size) && size >= 0);
+  ensureArgument(isSound, `${dtype} [${shape}] is no type and shape of a tensor.`);
+  const [array, perByte = 1] = DTYPES[dtype];
+  return Math.ceil(shape.reduce((bytes, size) => bytes * size, isHalf(dtype) ? 2 : array.BYTES_PER_ELEMENT) / perByte);
+}
+
 function inferType(data: TensorValues): DType {
   if (Array.isArray(data))
     return typeof data[0] === "bigint" ? "int64" : typeof data[0] === "boolean" ? "bool" : "float32";

@@ -51,6 +51,10 @@ export interface Statistics {
   kernelsCompiled: number;
   /** Device memory held by weights and buffers. */
   bytesHeld: number;
+  /** How many resident tensors there are. */
+  tensors: number;
+  /** The memory of the engine itself, which holds graphs and plans. */
+  engineBytes: number;
 }
 
 /** What a file holds, read without compiling it. */
@@ -61,4 +65,15 @@ export interface Inspection {
   /** How many nodes use each operator. */
   operators: Record<string, number>;
   unsupported: string[];
+  /** Those of the main graph, each after the nodes that it reads. */
+  nodes: ModelNode[];
 }
+
+export interface ModelNode {
+  operator: string;
+  name: string;
+  outputs: string[];
+}
+
+/** Which tiles a GPU prefers for products. See `model.tune`. */
+export type Tuning = "balanced" | "unsplit" | "small-tiles" | "large-tiles";

@@ -7,7 +7,7 @@ import type { Post, ToHost } from "./protocol.js";
 
 const port = isNode ? builtin("node:worker_threads").parentPort : undefined;
 const post: Post<unknown> = (message, transfer = []) =>
-  port ? port.postMessage(message, transfer) : self.postMessage(message, { transfer });
+  port ? port.postMessage(message, transfer as ArrayBuffer[]) : self.postMessage(message, { transfer });
 const host = new Host(post);
 let thread: ((message: ToThread) => void) | undefined;
 

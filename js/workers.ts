@@ -24,7 +24,7 @@ function nodeWorker<In, Out>(url: URL, listener: Listener<In>): Channel<Out> {
   worker.on("error", (error) => listener.broken(messageOf(error)));
   worker.on("exit", (status) => listener.broken(`exit status ${status}`));
   return {
-    post: (message, transfer) => worker.postMessage(message, transfer),
+    post: (message, transfer) => worker.postMessage(message, transfer as ArrayBuffer[]),
     keepAlive: (busy) => (busy ? worker.ref() : worker.unref()),
     close: () => void worker.terminate(),
   };

@@ -11,6 +11,16 @@ import { root } from "./lib/shell.mjs";
 const quick = parseArgs({ options: { quick: { type: "boolean" } } }).values.quick ?? false;
 const dist = join(root, "dist");
 
+/** Each crate that becomes a module: its file, and the name by which the TypeScript imports its bindings. */
+const MODULES = [
+  { crate: "web", file: "weft.wasm", alias: "weft-bindings" },
+  { crate: "reflect", file: "reflect.wasm", alias: "weft-reflect" },
+  { crate: "media", file: "media.wasm", alias: "weft-media" },
+];
+
+/** Beside the main one. */
+const ENTRIES = ["ort", "generate", "image", "audio"];
+
 /** A digest of everything that is shipped, by which script, worker and module know that they belong together. @param {string[]} built */
 function identify(built) {
   const sources = readdirSync(join(root, "js"), { recursive: true, encoding: "utf8" }).filter((name) =>
@@ -39,12 +49,13 @@ function shareIndex(file) {
 
 ensurePackages();
 const { build } = await import("esbuild");
-const { module, bindings } = buildModule(quick);
-const buildId = identify([module, bindings]);
+const modules = MODULES.map((entry) => ({ ...entry, ...buildModule(entry.crate, quick) }));
+const buildId = identify(modules.flatMap(({ module, bindings }) => [module, bindings]));
 
 rmSync(dist, { recursive: true, force: true });
 mkdirSync(dist);
-writeFileSync(join(dist, "weft.wasm"), Buffer.concat([readFileSync(module), customSection("weft-build", buildId)]));
+for (const { file, module } of modules)
+  writeFileSync(join(dist, file), Buffer.concat([readFileSync(module), customSection("weft-build", buildId)]));
 
 /** @param {string} entry @param {string} file @param {import("esbuild").BuildOptions} options */
 function bundle(entry, file, options = {}) {
@@ -56,25 +67,31 @@ function bundle(entry, file, options = {}) {
     format: "esm",
     target: "es2022",
     minify: !quick,
-    alias: { "weft-bindings": bindings },
+    alias: Object.fromEntries(modules.map(({ alias, bindings }) => [alias, bindings])),
     logLevel: "error",
     ...options,
     define: { BUILD_ID: JSON.stringify(buildId), ...options.define },
   });
 }
 
+/** @type {import("esbuild").BuildOptions} */
+const COMMON_JS = {
+  format: "cjs",
+  platform: "node",
+  define: { "import.meta.url": "moduleUrl" },
+  banner: { js: '"use strict";const moduleUrl=require("node:url").pathToFileURL(__filename).href;' },
+};
+
 await Promise.all([
   bundle("index.ts", "index.mjs"),
-  bundle("index.ts", "index.cjs", {
-    format: "cjs",
-    platform: "node",
-    define: { "import.meta.url": "moduleUrl" },
-    banner: { js: '"use strict";const moduleUrl=require("node:url").pathToFileURL(__filename).href;' },
-  }),
+  bundle("index.ts", "index.cjs", COMMON_JS),
+  ...ENTRIES.flatMap((name) => [
+    bundle(`${name}.ts`, `${name}.mjs`, { plugins: shareIndex("index.mjs") }),
+    bundle(`${name}.ts`, `${name}.cjs`, { ...COMMON_JS, plugins: shareIndex("index.cjs") }),
+  ]),
   // Not .mjs, which many servers send with a type that browsers refuse.
   bundle("worker.ts", "worker.js", { format: "iife" }),
-  bundle("ort.ts", "ort.mjs", { plugins: shareIndex("index.mjs") }),
-  bundle("ort.ts", "ort.cjs", { format: "cjs", platform: "node", plugins: shareIndex("index.cjs") }),
+  bundle("text-worker.ts", "text-worker.js", { format: "iife" }),
   bundle("cli/main.ts", "cli.mjs", { platform: "node", plugins: shareIndex("index.mjs") }),
 ]);
 if (!quick) runPackage("typescript", "tsc", ["--project", "js"]);

@@ -6,7 +6,10 @@ import { gzipSync } from "node:zlib";
 import { root } from "./lib/shell.mjs";
 
 /** In kilobytes of 1,000 bytes. @type {[string, string[], number][]} */
-const BUDGETS = [["running a model", ["index.mjs", "worker.js", "weft.wasm"], 600]];
+const BUDGETS = [
+  ["running a model", ["index.mjs", "worker.js", "weft.wasm"], 600],
+  ["weft-runtime/image, on top", ["image.mjs", "media.wasm"], 60],
+];
 
 for (const [purpose, files, budget] of BUDGETS) {
   const sizes = files.map((file) => gzipSync(readFileSync(join(root, "dist", file)), { level: 9 }).length / 1000);

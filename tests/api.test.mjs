@@ -7,7 +7,10 @@ import { dense, multiplied, pattern } from "./support/onnx.mjs";
 import { onBothBackends, usePage } from "./support/pages.mjs";
 import { addressOf, CASES } from "./support/suite.mjs";
 
-const send = (body, type = "application/octet-stream") => (_, response) => response.writeHead(200, { "content-type": type }).end(body);
+const send =
+  (body, type = "application/octet-stream") =>
+  (_, response) =>
+    response.writeHead(200, { "content-type": type }).end(body);
 const outside = (location) => dense(40, 50, { external: { location, offset: 8, length: 8000 } });
 const routes = {
   "/dense.onnx": send(dense(40, 50)),
@@ -50,7 +53,9 @@ onBothBackends(session, (backend) => {
   test("channels-last data is transposed on the device", async () => {
     const result = await run(async () => {
       const port = ["float32", [1, 2, 1, 3]];
-      const model = await runtime.load(support.onnx({ nodes: [["Neg", ["x"], ["y"]]], inputs: { x: port }, outputs: { y: port } }));
+      const model = await runtime.load(
+        support.onnx({ nodes: [["Neg", ["x"], ["y"]]], inputs: { x: port }, outputs: { y: port } }),
+      );
       const feed = (options) => model.run({ x: weft.tensor([1, 2, 3, 4, 5, 6], [1, 1, 3, 2], options) });
       return [await support.failure(feed()), [...(await feed({ layout: "nhwc" })).y.data]];
     });
@@ -85,7 +90,7 @@ onBothBackends(session, (backend) => {
       /^git-lfs-pointer/,
       /^missing-external-data: .*absent\.bin/,
       /^unsupported-operator: .*(Frobnicate.*Twiddle|Twiddle.*Frobnicate)/s,
-      /^invalid-model: .*cycle/,
+      /^invalid-model: .*its own result/,
       /^invalid-model: .*folder/,
       /^download-failed: .*404/,
       /^invalid-argument/,
@@ -107,12 +112,25 @@ onBothBackends(session, (backend) => {
         [{ ids }, { outputs: ["z"] }],
       ];
       const outcomes = [];
-      for (const call of calls) outcomes.push([await support.failure(model.run(...call)), [...(await model.run({ ids })).y.data]]);
+      for (const call of calls)
+        outcomes.push([await support.failure(model.run(...call)), [...(await model.run({ ids })).y.data]]);
       await model.dispose();
       return [...outcomes, [await support.failure(model.run({ ids })), [30, 10]]];
     });
-    const codes = ["missing-input", "unknown-input", "wrong-type", "wrong-shape", "index-out-of-range", "index-out-of-range", "unknown-output", "disposed"];
-    assert.deepEqual(outcomes.map(([failure, next]) => [failure.split(":")[0], next]), codes.map((code) => [code, [30, 10]]));
+    const codes = [
+      "missing-input",
+      "unknown-input",
+      "wrong-type",
+      "wrong-shape",
+      "index-out-of-range",
+      "index-out-of-range",
+      "unknown-output",
+      "disposed",
+    ];
+    assert.deepEqual(
+      outcomes.map(([failure, next]) => [failure.split(":")[0], next]),
+      codes.map((code) => [code, [30, 10]]),
+    );
     assert.match(outcomes[4][0], /words/);
   });
 
@@ -124,7 +142,11 @@ onBothBackends(session, (backend) => {
         return model.run({ input_ids: filled(2000n), attention_mask: filled(1n), token_type_ids: filled(0n) });
       };
       const counts = [];
-      for (const shape of [[1, 16], [1, 19], [2, 17]]) {
+      for (const shape of [
+        [1, 16],
+        [1, 19],
+        [2, 17],
+      ]) {
         await embed(...shape);
         counts.push((await runtime.statistics()).kernelsCompiled);
       }
@@ -153,10 +175,17 @@ onBothBackends(session, (backend) => {
   test("names from the file never become code", async () => {
     const outcome = await run(async () => {
       const [name, port] = ['*/ } "\n<img src=x> fn main', ["float32", ["a\n}"]]];
-      const file = support.onnx({ nodes: [["Neg", [name], ["__proto__"], {}, name]], inputs: { [name]: port }, outputs: { ["__proto__"]: port } });
+      const file = support.onnx({
+        nodes: [["Neg", [name], ["__proto__"], {}, name]],
+        inputs: { [name]: port },
+        outputs: { ["__proto__"]: port },
+      });
       const model = await runtime.load(file);
       const outputs = await model.run({ [name]: weft.tensor([4]) });
-      return [Object.entries(outputs).map(([key, { data }]) => [key, data[0]]), (await model.explain("code")).includes("img")];
+      return [
+        Object.entries(outputs).map(([key, { data }]) => [key, data[0]]),
+        (await model.explain("code")).includes("img"),
+      ];
     });
     assert.deepEqual(outcome, [[["__proto__", -4]], false]);
   });

@@ -52,13 +52,22 @@ test("weft run reads and writes what NumPy does", () => {
 
 test("weft inspect lists what is unsupported, and prints each stage", () => {
   const port = ["float32", [1]];
-  writeFileSync(join(cwd, "odd.onnx"), onnx({ nodes: [["Frobnicate", ["x"], ["y"]]], inputs: { x: port }, outputs: { y: port } }));
+  writeFileSync(
+    join(cwd, "odd.onnx"),
+    onnx({ nodes: [["Frobnicate", ["x"], ["y"]]], inputs: { x: port }, outputs: { y: port } }),
+  );
   assert.match(weft("inspect", "odd.onnx").stdout, /Unsupported:\n.*Frobnicate/);
-  assert.match(weft("inspect", "dense.onnx", "--graph", "--plan", "--code").stdout, /# graph.*matmul.*# plan.*layer.*# code/s);
+  assert.match(
+    weft("inspect", "dense.onnx", "--graph", "--plan", "--code").stdout,
+    /# graph.*matmul.*# plan.*layer.*# code/s,
+  );
 });
 
 test("the command fails with a message and a status", () => {
   const outcomes = [weft("run", "dense.onnx"), weft("run", "absent.onnx"), weft("run", "--wrong"), weft()];
-  assert.deepEqual(outcomes.map(({ status }) => status), [1, 1, 2, 2]);
+  assert.deepEqual(
+    outcomes.map(({ status }) => status),
+    [1, 1, 2, 2],
+  );
   assert.match(outcomes[0].stderr, /^weft: missing-input/);
 });

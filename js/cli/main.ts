@@ -3,6 +3,7 @@
 
 import { WeftError } from "../index.js";
 import { inspect } from "./inspect.js";
+import { profile } from "./profile.js";
 import { run } from "./run.js";
 import { printable, UsageError } from "./terminal.js";
 
@@ -13,11 +14,16 @@ const USAGE = `Usage:
   weft inspect MODEL                         List inputs, outputs and operators, and what is unsupported
       --graph, --plan, --code     Also print that stage of compilation
       --json                      Print JSON
-  Both take --dimension NAME=SIZE, which fixes a symbolic dimension. MODEL is a path or a URL.`;
+  weft profile MODEL                         Time a run, and each of its steps
+      -i, --input NAME=FILE.npy   Inputs that are not given are filled with ones
+      --runs COUNT, --threads COUNT
+      --trace FILE.json           Also write a trace that Perfetto opens
+  All take --dimension NAME=SIZE, which fixes a symbolic dimension. MODEL is a path or a URL.`;
 
 async function main([command, ...args]: string[]): Promise<void> {
   if ([command, ...args].some((word) => word === "--help" || word === "-h") || command === "help") console.log(USAGE);
   else if (command === "run") await run(args);
+  else if (command === "profile") await profile(args);
   else if (command === "inspect") await inspect(args);
   else throw new UsageError(command === undefined ? "Give a command." : `Unknown command "${command}".`);
 }

@@ -30,6 +30,23 @@ async function identity(path: string): Promise<string | undefined> {
   return status && `${status.dev}:${status.ino}`;
 }
 
+export const INPUT_OPTION = { input: { type: "string", short: "i", multiple: true } } as const;
+
+/** `taken` identifies the files. */
+export async function readInputs(
+  words: string[] | undefined,
+  model: Model,
+): Promise<{ inputs: Map<string, Tensor>; taken: Set<string | undefined> }> {
+  const [inputs, taken] = [new Map<string, Tensor>(), new Set<string | undefined>()];
+  for (const word of words ?? []) {
+    const [name, path] = splitInput(word, model);
+    if (inputs.has(name)) throw new UsageError(`Input "${name}" is given twice.`);
+    inputs.set(name, await readInput(path));
+    taken.add(await identity(path));
+  }
+  return { inputs, taken };
+}
+
 /** A path inside `folder` whatever the output is called, which overwrites neither an input nor another output. */
 async function outputPath(folder: string, name: string, taken: Set<string | undefined>): Promise<string> {
   const stem = name.replace(/[^\p{L}\p{N}_.-]|^[.-]/gu, "_").slice(0, 60) || "output";
@@ -71,7 +88,7 @@ function widen(output: Tensor): Tensor {
 export async function run(args: string[]): Promise<void> {
   const flags = {
     ...DIMENSION_OPTION,
-    input: { type: "string", short: "i", multiple: true },
+    ...INPUT_OPTION,
     out: { type: "string", short: "o", default: "." },
   } as const;
   const { values, positionals } = parseArgs({ args, options: flags, allowPositionals: true });
@@ -79,14 +96,7 @@ export async function run(args: string[]): Promise<void> {
   const model = await load(onlyModel(positionals), { worker: false, dimensions: parseDimensions(values.dimension) });
   const loadTime = performance.now() - started;
 
-  const inputs = new Map<string, Tensor>();
-  const taken = new Set<string | undefined>();
-  for (const word of values.input ?? []) {
-    const [name, path] = splitInput(word, model);
-    if (inputs.has(name)) throw new UsageError(`Input "${name}" is given twice.`);
-    inputs.set(name, await readInput(path));
-    taken.add(await identity(path));
-  }
+  const { inputs, taken } = await readInputs(values.input, model);
   const before = performance.now();
   const outputs = await model.run(Object.fromEntries(inputs), { rawHalves: true });
   const runTime = performance.now() - before;

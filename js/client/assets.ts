@@ -1,4 +1,4 @@
-// Finds the two files that the script needs, and compiles the module.
+// Finds the files that the script needs, and compiles the modules.
 
 import { messageOf, WeftError } from "../errors.js";
 import { builtin, isNode } from "../platform.js";
@@ -6,23 +6,27 @@ import { resolveLocation } from "../sources/source.js";
 
 const REMEDY = "Serve weft-runtime/dist/ and pass its address as the `assets` option.";
 
-export interface Assets {
-  worker: URL;
-  module: URL;
-}
+type Folder = string | URL | undefined;
 
-export function locateAssets(folder: string | URL | undefined): Assets {
+/** `beside` holds `new URL("./name", import.meta.url)`: bundlers look for exactly that form, and copy what it names. */
+export function locateAsset(folder: Folder, name: string, beside: () => URL): URL {
   if (folder !== undefined) {
     const base = resolveLocation(folder);
     if (!base.pathname.endsWith("/")) base.pathname += "/";
-    return { worker: new URL(`worker.js${base.search}`, base), module: new URL(`weft.wasm${base.search}`, base) };
+    return new URL(name + base.search, base);
   }
   try {
-    // Bundlers look for exactly this form, and copy the files that it names.
-    return { worker: new URL("./worker.js", import.meta.url), module: new URL("./weft.wasm", import.meta.url) };
+    return beside();
   } catch (cause) {
     throw new WeftError("asset-unavailable", `This bundle does not know where Weft's files are. ${REMEDY}`, { cause });
   }
+}
+
+export function locateAssets(folder: Folder): { worker: URL; module: URL } {
+  return {
+    worker: locateAsset(folder, "worker.js", () => new URL("./worker.js", import.meta.url)),
+    module: locateAsset(folder, "weft.wasm", () => new URL("./weft.wasm", import.meta.url)),
+  };
 }
 
 async function compileFrom(url: URL): Promise<WebAssembly.Module> {

@@ -3,6 +3,7 @@
 import { abortError, messageOf, WeftError } from "../errors.js";
 import type { Handle, Method, RequestOf, ResultOf, ToClient, ToHost, WireTensor } from "../protocol.js";
 import type { EngineOptions, RuntimeInfo } from "../types.js";
+import { canStartWorkers } from "../workers.js";
 import { compileModule, locateAssets } from "./assets.js";
 import { keepSpares } from "./spares.js";
 import { connect, type Transport } from "./transport.js";
@@ -17,7 +18,7 @@ export interface RuntimeOptions extends EngineOptions {
 export interface CallOptions {
   signal?: AbortSignal;
   priority?: number;
-  transfer?: ArrayBuffer[];
+  transfer?: Transferable[];
 }
 
 interface Pending {
@@ -35,16 +36,20 @@ export class Connection {
   stale = false;
   /** How long the worker and then its device took to start, in milliseconds. */
   startup = { worker: 0, device: 0 };
+  /** Whether the host is in this very thread, where it can share objects. */
+  readonly isLocal: boolean;
   readonly #began = performance.now();
   readonly #pending = new Map<number, Pending>();
   readonly #onLoss: (error: WeftError) => void;
   #transport: Transport | undefined;
   #starting: Pending | undefined;
   #closedBy: WeftError | undefined;
+  #releasing: { handles: Handle[]; done: Promise<void> } | undefined;
   #nextNumber = 1;
 
   constructor(options: RuntimeOptions, onLoss: (error: WeftError) => void) {
     this.#onLoss = onLoss;
+    this.isLocal = Boolean(options.device) || !(options.worker ?? canStartWorkers);
     this.ready = new Promise((resolve, reject) => {
       this.#starting = { resolve, reject };
     });
@@ -86,7 +91,17 @@ export class Connection {
 
   /** Frees what a handle names. It passes no waiting call. A host that is gone has nothing left to free. */
   release(handle: Handle): Promise<void> {
-    return this.call("release", { handle }, { priority: Number.NEGATIVE_INFINITY }).catch(() => {});
+    // A decoder gives up dozens of tensors after each token, which go as one message.
+    const send = (handles: Handle[]) => {
+      this.#releasing = undefined;
+      return this.call("release", { handles }, { priority: Number.NEGATIVE_INFINITY }).catch(() => {});
+    };
+    if (!this.#releasing) {
+      const handles: Handle[] = [];
+      this.#releasing = { handles, done: Promise.resolve(handles).then(send) };
+    }
+    this.#releasing.handles.push(handle);
+    return this.#releasing.done;
   }
 
   /** Ends the host. Pending and later calls fail with `error`. */
@@ -113,7 +128,7 @@ export class Connection {
     device,
   }: RuntimeOptions) {
     const assets = locateAssets(folder);
-    this.#transport = connect(assets.worker, device ? false : worker, {
+    this.#transport = connect(assets.worker, this.isLocal ? false : worker, {
       receive: (message) => this.#receive(message),
       // A missing module explains more than the missing worker beside it, so it gets to fail first.
       broken: (reason) => void module.then(() => this.#broken(reason)).catch(() => {}),
@@ -123,7 +138,7 @@ export class Connection {
     this.#post({ kind: "start", build: BUILD_ID, module: await module, options, script: assets.worker.href });
   }
 
-  #post(message: ToHost, transfer?: ArrayBuffer[]): void {
+  #post(message: ToHost, transfer?: Transferable[]): void {
     try {
       this.#transport?.post(message, transfer);
     } catch (cause) {

@@ -14,8 +14,10 @@ import {
   type Source,
   siblingOf,
 } from "../sources/source.js";
-import type { Backend, Inspection } from "../types.js";
+import type { Backend, Inspection, Tuning } from "../types.js";
 import type { Connection } from "./connection.js";
+import { checkNames } from "./model.js";
+import { type CustomOperator, describeOperator } from "./operators.js";
 
 export type ExternalData = ModelSource | { source: ModelSource; sha256?: string };
 
@@ -28,6 +30,14 @@ export interface LoadOptions extends DownloadOptions, ReadOptions {
   dimensions?: Record<string, number>;
   /** Lets axes that share a name differ in size, for a model that names them carelessly. */
   separateDimensions?: boolean;
+  /** Any tensors of the graph, to be the outputs in place of the model's own. What they do not need is dropped. */
+  outputs?: readonly string[];
+  /** Kernels that carry operators out, by domain and name: `"com.example.Twiddle"`. WebGPU only. */
+  operators?: Readonly<Record<string, CustomOperator>>;
+  /** What `model.tune` chose on this device. */
+  tuning?: Tuning;
+  /** Outputs of which only the last position along the second axis is computed. @internal */
+  lastOnly?: string[];
 }
 
 export interface Compiled extends Description {
@@ -74,13 +84,14 @@ export class ModelFiles {
   readonly #external: Map<string, Source>;
   readonly #download: DownloadOptions;
   readonly #settings: LoaderOptions;
+  readonly #operators: [string, CustomOperator][];
   /** Each file's version when the model first loaded, by location. A reload must find the same. */
   readonly #versions = new Map<string | undefined, string | undefined>();
 
-  constructor(
-    source: ModelSource,
-    { sha256, externalData = {}, dimensions, separateDimensions, headers, fetch, retries, cache }: LoadOptions,
-  ) {
+  constructor(source: ModelSource, options: LoadOptions) {
+    const { sha256, externalData = {}, dimensions, separateDimensions, outputs, tuning, lastOnly } = options;
+    const { headers, fetch, retries, cache } = options;
+    checkNames(outputs, "outputs");
     const isCount = (value: number) => Number.isSafeInteger(value) && value >= 0;
     ensureArgument(isCount(retries ?? 0), `retries must be a whole number, not ${retries}.`);
     ensureArgument(
@@ -94,7 +105,18 @@ export class ModelFiles {
     this.#model = resolveSource(source, sha256);
     this.#external = new Map(Object.entries(externalData).map(([location, data]) => [location, externalSource(data)]));
     this.#download = { headers, fetch, retries, cache };
-    this.#settings = { dimensions: { ...dimensions }, separateDimensions };
+    this.#settings = {
+      dimensions: { ...dimensions },
+      separateDimensions,
+      outputs: outputs && [...outputs],
+      tuning,
+      lastOnly,
+    };
+    this.#operators = Object.entries(options.operators ?? {});
+  }
+
+  retune(tuning: Tuning): void {
+    this.#settings.tuning = tuning;
   }
 
   inspect(connection: Connection, options: ReadOptions): Promise<Inspection> {
@@ -162,7 +184,10 @@ export class ModelFiles {
   async #pushModel(pass: Pass, backend: Backend | undefined) {
     const { connection, loader, signal } = pass;
     const file = await this.#open(pass, this.#model);
-    const options = { ...this.#settings, backend };
+    const operators = this.#operators.map(([name, operator]) => describeOperator(name, operator));
+    const isShared = this.#operators.every(([, { kernel }]) => kernel.runtime.connection() === connection);
+    ensureArgument(isShared, "An operator's kernel is on another runtime. Load the model with kernel.runtime.load.");
+    const options = { ...this.#settings, backend, operators };
     // The download runs on while the engine starts; the first answer awaited is still this one.
     const opened = connection.call("open", { loader, options }, { signal });
     opened.catch(() => {});

@@ -1,18 +1,15 @@
 // A loaded model, as the page holds it.
 
 import { abortError, ensureArgument, hasCode, throwIfAborted, WeftError } from "../errors.js";
-import { buffersOf, type Measure, type WireTensor } from "../protocol.js";
-import type { Tensor } from "../tensor.js";
-import type { Backend, Port, Stage } from "../types.js";
+import { buffersOf, type Handle, type Measure, type WireTensor } from "../protocol.js";
+import type { Backend, Port, Stage, Tuning } from "../types.js";
+import type { Outputs } from "./batch.js";
 import { returnedInputs } from "./connection.js";
 import type { Compiled, ModelFiles } from "./loading.js";
 import { type Profile, type ProfileOptions, profile } from "./profile.js";
-import { Keeping, type ResidentTensor } from "./resident.js";
+import { Keeping } from "./resident.js";
 import type { Runtime } from "./runtime.js";
 import { allToWire, type Inputs } from "./wire.js";
-
-/** Outputs by name. Those that were kept are resident. */
-export type Outputs<Kept extends string = never> = Record<Kept, ResidentTensor> & Record<string, Tensor>;
 
 export interface RunOptions<Kept extends string = never> {
   signal?: AbortSignal;
@@ -27,6 +24,10 @@ export interface RunOptions<Kept extends string = never> {
   /** Returns 16-bit floats as their bits, in a Uint16Array. */
   rawHalves?: boolean;
 }
+
+const TUNINGS: Tuning[] = ["balanced", "unsplit", "small-tiles", "large-tiles"];
+
+const disposed = () => new WeftError("disposed", "The model has been disposed. Load it again.");
 
 export function checkNames(names: readonly string[] | undefined, option: string): void {
   const areNames = names === undefined || (Array.isArray(names) && names.every((name) => typeof name === "string"));
@@ -114,6 +115,34 @@ export class Model {
     return this.#track(() => profile({ run: () => this.run(inputs, { signal }), measure, facts }, options));
   }
 
+  /** Times the candidate tiles on this GPU with typical inputs, and keeps the fastest. Store it, for `load`'s `tuning`. */
+  tune(inputs: Inputs, { signal, runs = 7 }: Pick<ProfileOptions, "signal" | "runs"> = {}): Promise<Tuning> {
+    const retune = async (tuning: Tuning) => {
+      const model = await this.handle();
+      await this.#compiled.connection.call("retune", { model, tuning });
+      this.#files?.retune(tuning);
+    };
+    return this.#track(async () => {
+      let best = { tuning: "balanced" as Tuning, time: Infinity };
+      try {
+        for (const tuning of this.backend === "webgpu" ? TUNINGS : []) {
+          await retune(tuning);
+          const { gpu, wall } = await this.profile(inputs, { signal, runs, warmup: 1 });
+          if ((gpu ?? wall).median < best.time) best = { tuning, time: (gpu ?? wall).median };
+        }
+      } finally {
+        await retune(best.tuning);
+      }
+      return best.tuning;
+    });
+  }
+
+  /** Its handle on the runtime's present connection; a promise only if it must first load again. @internal */
+  handle(): Handle | Promise<Handle> {
+    if (this.#disposal) throw disposed();
+    return this.#current()?.handle ?? this.#track(async () => (await this.#reload()).handle);
+  }
+
   /** Prints a stage of compilation. */
   explain(stage: Stage): Promise<string> {
     return this.#track(async () => {
@@ -137,7 +166,7 @@ export class Model {
   }
 
   #track<T>(work: () => Promise<T>): Promise<T> {
-    if (this.#disposal) return Promise.reject(new WeftError("disposed", "The model has been disposed. Load it again."));
+    if (this.#disposal) return Promise.reject(disposed());
     const call = work();
     this.#calls.add(call);
     return call.finally(() => this.#calls.delete(call));

@@ -1,8 +1,8 @@
 // A tensor that stays on the device, as the page holds it.
 
-import { WeftError } from "../errors.js";
+import { ensureArgument, WeftError } from "../errors.js";
 import type { Handle, WireTensor } from "../protocol.js";
-import type { DType, Tensor } from "../tensor.js";
+import { type DType, isHalf, type Tensor, type TensorData, viewAs } from "../tensor.js";
 import type { Connection } from "./connection.js";
 import { fromWire } from "./wire.js";
 
@@ -30,7 +30,41 @@ export class ResidentTensor {
   /** Copies its contents to the page. With `rawHalves`, 16-bit floats come as their bits. */
   async read({ rawHalves = false, signal }: { rawHalves?: boolean; signal?: AbortSignal } = {}): Promise<Tensor> {
     const { connection, handle } = this.place();
-    return fromWire(await connection.call("read", { handle, rawHalves }, { signal }));
+    const { tensors } = await connection.call("read", { handle, rawHalves }, { signal });
+    return fromWire(tensors[0] as WireTensor);
+  }
+
+  /** Its `GPUBuffer`, which lives until the tensor is disposed. Only on WebGPU, with a runtime in the calling thread. */
+  async gpuBuffer<Buffer = object>(): Promise<Buffer> {
+    const { buffer } = await this.#expose();
+    ensureArgument(buffer, "The tensor is on the CPU. Use view().");
+    return buffer as Buffer;
+  }
+
+  /**
+   * Its very memory, with no copy; 16-bit floats as their bits. The next call may move it. Only on wasm, with a
+   * runtime in the calling thread.
+   */
+  async view(): Promise<TensorData> {
+    const { view } = await this.#expose();
+    ensureArgument(view, "The tensor is on the GPU. Use gpuBuffer() or read().");
+    return viewAs(isHalf(this.dtype) ? "uint16" : this.dtype, view.buffer as ArrayBuffer, view.byteOffset, view.length);
+  }
+
+  /** The first rows of a cache that grows in place, as another view of its memory. @internal */
+  async truncated(length: number): Promise<ResidentTensor> {
+    const { connection, handle } = this.place();
+    const as = connection.newHandle();
+    return new ResidentTensor(connection, as, await connection.call("truncate", { handle, as, length }));
+  }
+
+  #expose() {
+    const { connection, handle } = this.place();
+    ensureArgument(
+      connection.isLocal,
+      "Memory cannot leave the worker. Create the runtime with worker: false, or use read().",
+    );
+    return connection.call("expose", { handle });
   }
 
   /** Frees it once the calls already made have ended. */
@@ -64,8 +98,8 @@ export class Keeping {
     this.entries = [...new Set(names)].map((name) => ({ name, handle: connection.newHandle() }));
   }
 
-  async results(answer: Promise<WireTensor[]>): Promise<Record<string, Tensor | ResidentTensor>> {
-    const wires = await answer.catch((error: unknown) => {
+  async results(answer: Promise<{ tensors: WireTensor[] }>): Promise<Record<string, Tensor | ResidentTensor>> {
+    const { tensors: wires } = await answer.catch((error: unknown) => {
       for (const { handle } of this.entries) void this.#connection.release(handle);
       throw error;
     });

@@ -1,11 +1,15 @@
 // A runtime: one worker with its devices, replaced by a new one when the worker or the GPU is lost.
 
+import * as reflection from "weft-reflect";
 import { ensureArgument, WeftError } from "../errors.js";
 import { buffersOf } from "../protocol.js";
 import type { ModelSource } from "../sources/source.js";
-import type { Tensor } from "../tensor.js";
+import { byteLengthOf, type DType, type Tensor } from "../tensor.js";
 import type { Inspection, RuntimeInfo, Statistics } from "../types.js";
+import { compileModule, locateAsset } from "./assets.js";
+import { Batch } from "./batch.js";
 import { Connection, type RuntimeOptions } from "./connection.js";
+import { Kernel, type KernelOptions } from "./kernel.js";
 import { type LoadOptions, ModelFiles } from "./loading.js";
 import { Model } from "./model.js";
 import { ResidentTensor } from "./resident.js";
@@ -16,6 +20,10 @@ const CHOICES = {
   powerPreference: ["high-performance", "low-power"],
   tier: ["scalar", "simd", "relaxed-simd"],
 };
+
+const STORAGE_AND_SOURCE = 0x84;
+
+let reflectionStart: Promise<unknown> | undefined;
 
 function checkOptions(options: RuntimeOptions): void {
   for (const [name, choices] of Object.entries(CHOICES)) {
@@ -66,6 +74,11 @@ export class Runtime extends EventTarget {
     return this.#info as RuntimeInfo;
   }
 
+  /** @internal */
+  get isDisposed(): boolean {
+    return this.#disposed !== undefined;
+  }
+
   async load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
     const files = new ModelFiles(source, options);
     return new Model(this, files, await files.compile(this.connection(), options));
@@ -74,6 +87,41 @@ export class Runtime extends EventTarget {
   /** Lists a file's inputs, outputs and operators, also where it cannot run. */
   async inspect(source: ModelSource, options: LoadOptions = {}): Promise<Inspection> {
     return new ModelFiles(source, options).inspect(this.connection(), options);
+  }
+
+  /** Compiles a compute shader. The first call fetches the WGSL parser. */
+  kernel(wgsl: string, options: KernelOptions = {}): Promise<Kernel> {
+    return Kernel.create(this, wgsl, options);
+  }
+
+  /** Starts a list of calls that travel as one message, and wait for the device once. */
+  batch(): Batch {
+    return new Batch(this.connection());
+  }
+
+  /**
+   * Makes a resident tensor of a `GPUBuffer` on the `device` that this runtime was given, with no copy. The buffer
+   * needs the usages STORAGE and COPY_SRC and a size rounded up to 16 bytes, and stays yours.
+   */
+  async borrow(
+    buffer: { size: number; usage: number },
+    shape: readonly number[],
+    dtype: DType = "float32",
+  ): Promise<ResidentTensor> {
+    ensureArgument(this.#options.device, "Only a runtime that was created with your device can borrow its buffers.");
+    const needed = Math.ceil(byteLengthOf(dtype, shape) / 16) * 16;
+    ensureArgument(
+      (buffer?.usage & STORAGE_AND_SOURCE) === STORAGE_AND_SOURCE,
+      "The buffer needs the usages STORAGE and COPY_SRC.",
+    );
+    ensureArgument(
+      buffer.size >= needed,
+      `The buffer has ${buffer.size} bytes, but ${dtype} [${shape}] needs ${needed}.`,
+    );
+    const connection = this.connection();
+    const [handle, tensor] = [connection.newHandle(), { name: "", dtype, shape: [...shape], buffer }];
+    await connection.call("upload", { handle, tensor });
+    return new ResidentTensor(connection, handle, tensor);
   }
 
   /** Puts a tensor on the device once, for any number of later calls. */
@@ -102,6 +150,24 @@ export class Runtime extends EventTarget {
     return this.dispose();
   }
 
+  /** Where one of the package's files is. See `locateAsset`. @internal */
+  locate(name: string, beside: () => URL): URL {
+    return locateAsset(this.#options.assets, name, beside);
+  }
+
+  /** Another of the package's Rust modules. @internal */
+  module(name: string, beside: () => URL): Promise<WebAssembly.Module> {
+    return compileModule(this.locate(name, beside));
+  }
+
+  /** @internal */
+  async reflection(): Promise<typeof reflection> {
+    const module = await this.module("reflect.wasm", () => new URL("./reflect.wasm", import.meta.url));
+    reflectionStart ??= reflection.default({ module_or_path: module });
+    await reflectionStart;
+    return reflection;
+  }
+
   /** A live connection, started if there is none. @internal */
   connection(): Connection {
     if (this.#disposed) throw this.#disposed;
@@ -122,26 +188,30 @@ export async function createRuntime(options: RuntimeOptions = {}): Promise<Runti
 
 const sharedRuntimes = new Map<string, Runtime>();
 
-/** Loads a model on a default runtime, which starts while the model downloads. Equal runtime options share one. */
-export async function load(
-  source: ModelSource,
-  options: LoadOptions & Omit<RuntimeOptions, "device"> = {},
-): Promise<Model> {
-  const {
-    backend = "auto",
-    powerPreference,
-    threads,
-    tier,
-    limits,
-    features,
-    worker,
-    assets,
-    ...loadOptions
-  } = options;
+/** The options of a load, and of the default runtime that it uses. */
+export type SharedOptions = LoadOptions & Omit<RuntimeOptions, "device">;
+
+/** Equal runtime options share one. @internal */
+export function sharedRuntime({
+  backend = "auto",
+  powerPreference,
+  threads,
+  tier,
+  limits,
+  features,
+  worker,
+  assets,
+}: RuntimeOptions): Runtime {
   ensureArgument(typeof worker !== "function", "To start the worker yourself, use createRuntime({ worker }).");
-  const runtimeOptions = { backend, powerPreference, threads, tier, limits, features, worker, assets };
-  const key = JSON.stringify(runtimeOptions);
-  const runtime = sharedRuntimes.get(key) ?? new Runtime(runtimeOptions);
+  const options = { backend, powerPreference, threads, tier, limits, features, worker, assets };
+  const key = JSON.stringify(options);
+  const known = sharedRuntimes.get(key);
+  const runtime = known && !known.isDisposed ? known : new Runtime(options);
   sharedRuntimes.set(key, runtime);
-  return runtime.load(source, loadOptions);
+  return runtime;
+}
+
+/** Loads a model on a default runtime, which starts while the model downloads. */
+export async function load(source: ModelSource, options: SharedOptions = {}): Promise<Model> {
+  return sharedRuntime(options).load(source, options);
 }

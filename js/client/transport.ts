@@ -2,7 +2,7 @@
 
 import { Host } from "../host/host.js";
 import type { ToClient, ToHost } from "../protocol.js";
-import { adoptWorker, type Channel, canStartWorkers, type Listener, startWorker } from "../workers.js";
+import { adoptWorker, type Channel, type Listener, startWorker } from "../workers.js";
 
 export type Transport = Channel<ToHost>;
 
@@ -17,5 +17,5 @@ export function connect(
   listener: Listener<ToClient>,
 ): Transport {
   if (typeof worker === "function") return adoptWorker(worker(), listener);
-  return (worker ?? canStartWorkers) ? startWorker(url, listener) : inThread(listener);
+  return (worker ?? true) ? startWorker(url, listener) : inThread(listener);
 }

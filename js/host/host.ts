@@ -128,10 +128,12 @@ export class Host {
     const inputs = request && "inputs" in request ? request.inputs : undefined;
     try {
       const answer = await objects[method](request as never);
-      const result = method.startsWith("measure") ? { ...(answer as object), queueing } : answer;
-      const tensors = method.startsWith("run") || method === "read" ? [answer as WireTensor[]].flat() : [];
-      const spent = buffersOf(inputs ?? []).filter(({ byteLength }) => byteLength >= SMALLEST_SPARE);
-      this.#post({ kind: "result", id, result, spent }, [...buffersOf(tensors), ...spent]);
+      const result = method === "measure" ? { ...(answer as object), queueing } : answer;
+      const { tensors = [], bitmap } = Object(answer) as { tensors?: WireTensor[]; bitmap?: ImageBitmap };
+      const sent = request && "stages" in request ? request.stages.flatMap((stage) => stage.inputs) : inputs;
+      const spent = buffersOf(sent ?? []).filter(({ byteLength }) => byteLength >= SMALLEST_SPARE);
+      const results = Array.isArray(tensors) ? buffersOf(tensors) : [];
+      this.#post({ kind: "result", id, result, spent }, [...results, ...spent, ...(bitmap ? [bitmap] : [])]);
     } catch (error) {
       if (error instanceof WebAssembly.RuntimeError) return this.crash(error);
       const failure = toFailure(error);

@@ -2,8 +2,9 @@
 
 import * as bindings from "weft-bindings";
 import { WeftError } from "../errors.js";
-import type { Handle, Method, RequestOf, ResultOf, RunRequest, WireTensor } from "../protocol.js";
+import type { Handle, Method, RequestOf, ResultOf, RunRequest, Stage, WireTensor } from "../protocol.js";
 import { isHalf } from "../tensor.js";
+import { copyFromPicture, toBitmap } from "./pictures.js";
 
 type Handlers = { [M in Method]: (request: RequestOf<M>) => ResultOf<M> | Promise<ResultOf<M>> };
 
@@ -28,7 +29,7 @@ function widen(tensor: WireTensor): WireTensor {
 export class Objects implements Handlers {
   readonly #engine: bindings.Engine;
   readonly #pause: () => Promise<boolean>;
-  readonly #objects = new Map<Handle, bindings.Loader | bindings.Model>();
+  readonly #objects = new Map<Handle, bindings.Loader | bindings.Model | bindings.Kernel>();
 
   constructor(engine: bindings.Engine, pause: () => Promise<boolean>) {
     this.#engine = engine;
@@ -41,6 +42,8 @@ export class Objects implements Handlers {
 
   open({ loader, options }: RequestOf<"open">) {
     this.#objects.set(loader, this.#engine.loader(options));
+    for (const operator of options.operators ?? [])
+      this.#feed(loader, (object) => object.define(this.#get(operator.kernel, bindings.Kernel), operator));
   }
 
   push({ loader, chunk }: RequestOf<"push">) {
@@ -68,35 +71,97 @@ export class Objects implements Handlers {
 
   async run(request: RequestOf<"run">) {
     const results = await this.#get(request.model, bindings.Model).run(narrowed(request), this.#pause);
-    return request.rawHalves ? results : results.map(widen);
+    return { tensors: request.rawHalves ? results : results.map(widen) };
+  }
+
+  async batch({ stages, made, read, keep, draw, rawHalves }: RequestOf<"batch">) {
+    const textures: GPUTexture[] = [];
+    try {
+      for (const stage of stages) {
+        await this.#runStage(stage, textures);
+        this.release({ handles: stage.release });
+      }
+      const tensors = await this.#engine.read(read);
+      const width = () => new Int32Array(tensors[0]?.bytes?.buffer as ArrayBuffer)[0] as number;
+      const bitmap = draw ? toBitmap(this.#engine.expose(draw) as Required<bindings.Exposed>, width()) : undefined;
+      const kept = keep.map(({ handle, as }) => this.#engine.alias(handle, as));
+      return { tensors: rawHalves ? tensors : tensors.map(widen), kept, bitmap };
+    } catch (error) {
+      if (!(error instanceof WebAssembly.RuntimeError)) await this.#engine.recover();
+      throw error;
+    } finally {
+      for (const texture of textures) texture.destroy();
+      for (const stage of stages) if (stage.kind === "picture") stage.picture.close();
+      this.release({ handles: made });
+    }
   }
 
   measure(request: RequestOf<"measure">) {
-    return this.#get(request.model, bindings.Model).measure(narrowed(request), this.#pause);
+    const subject =
+      "kernel" in request ? this.#get(request.kernel, bindings.Kernel) : this.#get(request.model, bindings.Model);
+    return subject.measure(narrowed(request), this.#pause);
   }
 
-  upload({ handle, tensor }: RequestOf<"upload">) {
-    return this.#engine.upload(handle, narrow(tensor));
+  retune(request: RequestOf<"retune">) {
+    this.#get(request.model, bindings.Model).retune(request);
+  }
+
+  requireGpu() {
+    this.#engine.requireGpu();
+  }
+
+  async kernel(request: RequestOf<"kernel">) {
+    this.#objects.set(request.handle, await this.#engine.kernel(request));
+  }
+
+  async upload({ handle, tensor }: RequestOf<"upload">) {
+    this.#engine.upload(handle, narrow(tensor));
+    await this.#engine.read([]).catch((error: unknown) => {
+      this.#engine.release(handle);
+      throw error;
+    });
   }
 
   async read({ handle, rawHalves }: RequestOf<"read">) {
-    const tensor = await this.#engine.read(handle);
-    return rawHalves ? tensor : widen(tensor);
+    const tensors = await this.#engine.read([handle]);
+    return { tensors: rawHalves ? tensors : tensors.map(widen) };
+  }
+
+  truncate({ handle, as, length }: RequestOf<"truncate">) {
+    return this.#engine.alias(handle, as, length);
+  }
+
+  expose({ handle }: RequestOf<"expose">) {
+    const { buffer, view } = this.#engine.expose(handle);
+    return { buffer, view };
   }
 
   explain({ model, stage }: RequestOf<"explain">) {
     return this.#get(model, bindings.Model).explain(stage);
   }
 
-  release({ handle }: RequestOf<"release">) {
-    this.#objects.get(handle)?.free();
-    this.#objects.delete(handle);
-    this.#engine.release(handle);
+  release({ handles }: RequestOf<"release">) {
+    for (const handle of handles) {
+      this.#objects.get(handle)?.free();
+      this.#objects.delete(handle);
+      this.#engine.release(handle);
+    }
   }
 
   free(): void {
-    for (const handle of this.#objects.keys()) this.release({ handle });
+    this.release({ handles: [...this.#objects.keys()] });
     this.#engine.free();
+  }
+
+  async #runStage(stage: Stage, textures: GPUTexture[]): Promise<void> {
+    if (stage.kind === "kernel") {
+      await this.#get(stage.kernel, bindings.Kernel).run(narrowed(stage), this.#pause);
+    } else if (stage.kind === "model") {
+      await this.#get(stage.model, bindings.Model).run({ ...narrowed(stage), deferred: true }, this.#pause);
+    } else {
+      this.#engine.upload(stage.handle, { name: "", dtype: "uint8", shape: stage.shape });
+      textures.push(copyFromPicture(stage.picture, this.#engine.expose(stage.handle) as Required<bindings.Exposed>));
+    }
   }
 
   /** Chunks are sent ahead of their answers, so a loader that refused one must not be given the next. */
@@ -104,7 +169,7 @@ export class Objects implements Handlers {
     try {
       push(this.#get(loader, bindings.Loader));
     } catch (error) {
-      if (!(error instanceof WebAssembly.RuntimeError)) this.release({ handle: loader });
+      if (!(error instanceof WebAssembly.RuntimeError)) this.release({ handles: [loader] });
       throw error;
     }
   }
@@ -112,6 +177,6 @@ export class Objects implements Handlers {
   #get<Kind>(handle: Handle, kind: new () => Kind): Kind {
     const object = this.#objects.get(handle);
     if (object instanceof kind) return object;
-    throw new WeftError("disposed", "The model has been disposed. Load it again.");
+    throw new WeftError("disposed", "The model or kernel has been disposed. Make it again.");
   }
 }

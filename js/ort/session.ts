@@ -2,12 +2,16 @@
 
 import {
   type Backend,
-  load,
+  createRuntime,
+  internal,
   type Model,
   type ModelSource,
   type Port,
+  type ResidentTensor,
+  type Runtime,
   type RuntimeOptions,
   WeftError,
+  type RunOptions as WeftRunOptions,
 } from "../index.js";
 import { fromWeft, type Tensor, type TensorLike, toWeft } from "./tensor.js";
 
@@ -19,7 +23,7 @@ export const env = {
   /** No `web` entry: transformers.js would download onnxruntime-web's own files if it found one. */
   versions: {} as Record<string, string | undefined>,
   wasm: {} as Settings<{ numThreads?: number }>,
-  webgpu: {} as Settings<{ powerPreference?: "high-performance" | "low-power" }>,
+  webgpu: {} as Settings<{ powerPreference?: "high-performance" | "low-power"; device?: object }>,
   webgl: {} as Settings<unknown>,
   /** Weft's own settings; see `createRuntime`. */
   weft: {} as Pick<RuntimeOptions, "assets" | "worker" | "tier" | "limits" | "features">,
@@ -29,6 +33,7 @@ export type SessionOptions = Settings<{
   executionProviders?: readonly (string | Settings<{ name: string }>)[];
   externalData?: readonly (string | { path: string; data: ModelSource })[];
   freeDimensionOverrides?: Record<string, number>;
+  preferredOutputLocation?: string | Readonly<Record<string, string>>;
   logSeverityLevel?: number;
 }>;
 
@@ -57,6 +62,36 @@ function chooseBackend(providers: SessionOptions["executionProviders"] = []): Ba
   );
 }
 
+/** These would change a result or write a file, and so cannot be passed over. */
+const REFUSED_OPTIONS = ["optimizedModelFilePath", "customOpLibraries"];
+
+function keptOutputs({ preferredOutputLocation: wish }: SessionOptions, model: Model): string[] {
+  return model.outputs
+    .map(({ name }) => name)
+    .filter((name) => {
+      const location = (typeof wish === "string" ? wish : wish?.[name]) ?? "cpu";
+      if (/^(cpu|cpu-pinned|gpu-buffer)$/.test(location)) return location === "gpu-buffer";
+      throw new WeftError("unsupported", `Weft has no output location "${location}". Use "cpu" or "gpu-buffer".`);
+    });
+}
+
+const runtimesByDevice = new WeakMap<object, Promise<Runtime>>();
+
+/** Inside a user's own worker, the engine stays in that thread. */
+async function chooseRuntime(backend: Backend | "auto"): Promise<Runtime> {
+  const { device, powerPreference } = env.webgpu;
+  const options = {
+    worker: !("WorkerGlobalScope" in globalThis),
+    ...env.weft,
+    backend,
+    threads: env.wasm.numThreads || undefined,
+    powerPreference,
+  };
+  if (!device || backend === "wasm") return internal.sharedRuntime(options);
+  if (!runtimesByDevice.has(device)) runtimesByDevice.set(device, createRuntime({ ...options, device }));
+  return runtimesByDevice.get(device) as Promise<Runtime>;
+}
+
 const metadata = ({ name, dtype, shape }: Port): ValueMetadata => ({
   name,
   isTensor: true,
@@ -70,10 +105,18 @@ export class InferenceSession {
   readonly inputMetadata: readonly ValueMetadata[];
   readonly outputMetadata: readonly ValueMetadata[];
   /** The Weft model behind this session. */
-  readonly model: Model;
+  model: Model;
+  private readonly kept: string[];
+  private readonly loosened: () => Promise<Model>;
 
-  private constructor(model: Model) {
+  private constructor(model: Model, kept: string[], loosen: () => Promise<Model>) {
+    let loose: Promise<Model> | undefined;
     this.model = model;
+    this.kept = kept;
+    this.loosened = () => {
+      loose ??= loosen().finally(() => model.dispose());
+      return loose;
+    };
     this.inputMetadata = model.inputs.filter(({ optional }) => !optional).map(metadata);
     this.outputMetadata = model.outputs.map(metadata);
     this.inputNames = this.inputMetadata.map(({ name }) => name);
@@ -100,17 +143,22 @@ export class InferenceSession {
       typeof entry === "string" ? { path: entry, data: entry } : entry,
     );
 
-    const model = await load(file, {
-      ...env.weft,
-      backend: chooseBackend(options.executionProviders),
-      threads: env.wasm.numThreads || undefined,
-      powerPreference: env.webgpu.powerPreference,
-      dimensions: options.freeDimensionOverrides,
-      externalData: Object.fromEntries(external.map(({ path, data }) => [path.replace(/^\.\//, ""), data])),
-    });
+    const refused = REFUSED_OPTIONS.find((name) => options[name] !== undefined);
+    if (refused) throw new WeftError("unsupported", `Weft has no counterpart of the option ${refused}. Leave it out.`);
+
+    const runtime = await chooseRuntime(chooseBackend(options.executionProviders));
+    const externalData = Object.fromEntries(external.map(({ path, data }) => [path.replace(/^\.\//, ""), data]));
+    const load = (separateDimensions: boolean) =>
+      runtime.load(file, { dimensions: options.freeDimensionOverrides, externalData, separateDimensions });
+    const model = await load(false);
     const isQuiet = (options.logSeverityLevel ?? 2) > 2 || env.logLevel === "error" || env.logLevel === "fatal";
     if (!isQuiet) for (const reason of model.reasons) console.warn(`Weft runs this model on the CPU: ${reason}`);
-    return new InferenceSession(model);
+    try {
+      return new InferenceSession(model, keptOutputs(options, model), () => load(true));
+    } catch (error) {
+      await model.dispose();
+      throw error;
+    }
   }
 
   run(feeds: Readonly<Record<string, TensorLike>>, options?: RunOptions): Promise<Record<string, Tensor>>;
@@ -127,12 +175,37 @@ export class InferenceSession {
     const outputs = Array.isArray(second) ? second : targets.length > 0 ? targets.map(([name]) => name) : undefined;
     const signal = (outputs ? third : (second as RunOptions))?.terminate ? AbortSignal.abort() : undefined;
 
-    const inputs = Object.fromEntries(Object.entries(feeds ?? {}).map(([name, feed]) => [name, toWeft(feed)]));
-    const results = await this.model.run(inputs, { outputs, signal, rawHalves: true });
     const given = new Map(targets as [string, Tensor | null][]);
-    return Object.fromEntries(
-      Object.entries(results).map(([name, result]) => [name, deliver(name, fromWeft(result), given.get(name))]),
+    const keep = this.kept.filter((name) => !given.get(name) && (outputs?.includes(name) ?? true));
+    const results = await this.infer(feeds ?? {}, { outputs, keep, signal, rawHalves: true });
+    const tensors = Object.entries(results).map(
+      ([name, result]) => [name, deliver(name, fromWeft(result), given.get(name))] as const,
     );
+    for (const [, { onDevice }] of keep.length > 0 && this.model.runtime.connection().isLocal ? tensors : [])
+      if (onDevice) onDevice.buffer = await onDevice.resident?.gpuBuffer().catch(() => undefined);
+    return Object.fromEntries(tensors);
+  }
+
+  private async infer(feeds: Readonly<Record<string, TensorLike>>, options: WeftRunOptions<string>) {
+    const borrowed: ResidentTensor[] = [];
+    const inputs: [string, ReturnType<typeof toWeft>][] = [];
+    try {
+      for (const [name, feed] of Object.entries(feeds)) {
+        const { resident, buffer } = (feed as Tensor)?.onDevice ?? {};
+        const own =
+          buffer && !resident ? await this.model.runtime.borrow(buffer as GPUBuffer, feed.dims, feed.type) : undefined;
+        if (own) borrowed.push(own);
+        inputs.push([name, own ?? toWeft(feed)]);
+      }
+      return await this.model.run(Object.fromEntries(inputs), options).catch(async (error: unknown) => {
+        // onnxruntime-web lets axes of one name differ, and exports rely on that.
+        if (!internal.hasCode(error, "wrong-shape") || !error.message.includes("separateDimensions")) throw error;
+        this.model = await this.loosened();
+        return this.model.run(Object.fromEntries(inputs), options);
+      });
+    } finally {
+      for (const own of borrowed) void own.dispose();
+    }
   }
 
   release(): Promise<void> {

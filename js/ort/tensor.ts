@@ -1,6 +1,7 @@
-// onnxruntime-web's Tensor. Its data is always on the CPU.
+// onnxruntime-web's Tensor. A "gpu-buffer" one stands for a resident tensor.
 
-import { type DType, type TensorData, tensor, WeftError, type Tensor as WeftTensor } from "../index.js";
+import { type DType, ResidentTensor, type TensorData, tensor, WeftError, type Tensor as WeftTensor } from "../index.js";
+import { fromImage, type ImageOptions, type Picture, toDataUrl, toImageData } from "./images.js";
 
 type Values = TensorData | Uint8ClampedArray | readonly (number | bigint | boolean)[];
 type HalfArray = {
@@ -18,12 +19,27 @@ function asHalves(values: Values): Values {
   throw new WeftError("wrong-type", "Without Float16Array, float16 data must be a Uint16Array of its bits.");
 }
 
+/** An output that was kept, or a buffer of the caller's. */
+interface OnDevice {
+  resident?: ResidentTensor;
+  buffer?: object;
+  download?(): Promise<TensorData>;
+  dispose?(): void;
+}
+
+function placed(type: DType, dims: readonly number[], onDevice: OnDevice): Tensor {
+  const size = dims.reduce((product, size) => product * size, 1);
+  return Object.assign(Object.create(Tensor.prototype), { type, dims, size, onDevice });
+}
+
 export class Tensor {
   readonly type: DType;
   dims: readonly number[];
   readonly size: number;
   /** A property, not a private field, so that it works through the proxies that libraries wrap tensors in. */
   private cpuData: TensorData | undefined;
+  /** @internal */
+  onDevice: OnDevice | undefined;
 
   constructor(type: DType, data: Values, dims?: readonly number[]);
   constructor(data: Values, dims?: readonly number[]);
@@ -40,30 +56,79 @@ export class Tensor {
     this.cpuData = data;
   }
 
+  static async fromImage(picture: Picture, options: ImageOptions = {}): Promise<Tensor> {
+    return new Tensor("float32", ...(await fromImage(picture, options)));
+  }
+
+  /** The buffer must be on the device that `env.webgpu.device` was set to. */
+  static fromGpuBuffer(
+    buffer: object,
+    options: { dataType?: DType; dims: readonly number[] } & Pick<OnDevice, "download" | "dispose">,
+  ): Tensor {
+    return placed(options.dataType ?? "float32", options.dims, {
+      buffer,
+      download: options.download,
+      dispose: options.dispose,
+    });
+  }
+
   get data(): TensorData {
-    if (!this.cpuData) throw new WeftError("disposed", "The tensor has been disposed. Read its data before that.");
-    return this.cpuData;
+    if (this.cpuData) return this.cpuData;
+    if (this.onDevice) throw new WeftError("invalid-argument", "The tensor's data is on the GPU. Call getData().");
+    throw new WeftError("disposed", "The tensor has been disposed. Read its data before that.");
   }
 
-  get location(): "cpu" | "none" {
-    return this.cpuData ? "cpu" : "none";
+  get location(): "cpu" | "gpu-buffer" | "none" {
+    return this.cpuData ? "cpu" : this.onDevice ? "gpu-buffer" : "none";
   }
 
-  async getData(): Promise<TensorData> {
-    return this.data;
+  /** Only where the engine runs in the calling thread, and not for a key-value cache. */
+  get gpuBuffer(): object {
+    if (this.onDevice?.buffer) return this.onDevice.buffer;
+    throw new WeftError(
+      "unsupported",
+      "The tensor has no GPUBuffer in this thread. Feed it to a session as it is, call getData(), or set env.webgpu.device.",
+    );
+  }
+
+  async getData(releaseData = false): Promise<TensorData> {
+    const download = this.cpuData ? undefined : this.onDevice?.download;
+    const data = download ? await download() : this.data;
+    if (releaseData) this.dispose();
+    this.cpuData = data;
+    return data;
   }
 
   reshape(dims: readonly number[]): Tensor {
     return new Tensor(this.type, this.data, dims);
   }
 
+  toImageData(options: ImageOptions = {}): ImageData {
+    return toImageData(this.data, this.dims, options);
+  }
+
+  toDataURL(options: ImageOptions = {}): string {
+    return toDataUrl(this.toImageData(options));
+  }
+
   dispose(): void {
-    this.cpuData = undefined;
+    this.onDevice?.dispose?.();
+    this.cpuData = this.onDevice = undefined;
   }
 }
 
 /** What a feed must have. It may come from another copy of the class. */
 export type TensorLike = Pick<Tensor, "type" | "dims" | "data">;
 
-export const toWeft = (feed: TensorLike): WeftTensor => ({ dtype: feed?.type, shape: feed?.dims, data: feed?.data });
-export const fromWeft = ({ dtype, data, shape }: WeftTensor): Tensor => new Tensor(dtype, data, shape);
+export function toWeft(feed: TensorLike): WeftTensor | ResidentTensor {
+  const { location, onDevice } = Object(feed) as Tensor;
+  return (
+    (location === "gpu-buffer" && onDevice?.resident) || { dtype: feed?.type, shape: feed?.dims, data: feed?.data }
+  );
+}
+
+export function fromWeft(result: WeftTensor | ResidentTensor): Tensor {
+  if (!(result instanceof ResidentTensor)) return new Tensor(result.dtype, result.data, result.shape);
+  const download = async () => fromWeft(await result.read({ rawHalves: true })).data;
+  return placed(result.dtype, result.shape, { resident: result, download, dispose: () => void result.dispose() });
+}

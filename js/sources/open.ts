@@ -5,7 +5,15 @@ import { builtin, isNode } from "../platform.js";
 import type { Bytes } from "../protocol.js";
 import { openCached } from "./cache.js";
 import { download } from "./download.js";
-import { CHUNK_BYTES, type DownloadOptions, type OpenFile, type ReadOptions, type Source } from "./source.js";
+import {
+  CHUNK_BYTES,
+  type DownloadOptions,
+  type ModelSource,
+  type OpenFile,
+  type ReadOptions,
+  resolveSource,
+  type Source,
+} from "./source.js";
 
 type Slice = (start: number, end: number) => Bytes | Promise<Bytes>;
 
@@ -65,4 +73,17 @@ export async function openSource(source: Source, options: DownloadOptions & Read
   return options.cache && /^https?:$/.test(content.protocol)
     ? openCached(source, content, options)
     : download(name, content, options);
+}
+
+/** The whole of a small file. */
+export async function readBlob(source: ModelSource, options: DownloadOptions & ReadOptions): Promise<Blob> {
+  const [file, chunks] = [await openSource(resolveSource(source), options), [] as Bytes[]];
+  let isWhole = false;
+  try {
+    for await (const chunk of file.chunks) chunks.push(chunk);
+    isWhole = true;
+  } finally {
+    await file.close(isWhole);
+  }
+  return new Blob(chunks);
 }

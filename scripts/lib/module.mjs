@@ -1,4 +1,4 @@
-// Builds the Rust module and its JavaScript bindings: cargo, then wasm-bindgen, then wasm-opt.
+// Builds a Rust module and its JavaScript bindings: cargo, then wasm-bindgen, then wasm-opt.
 
 import { createHash } from "node:crypto";
 import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
@@ -25,16 +25,20 @@ function remapPaths(env) {
   return ["--config", `target.${WASM_TARGET}.rustflags=${JSON.stringify(flags)}`];
 }
 
-/** @param {boolean} quick */
-export function buildModule(quick) {
+/** Builds the crate `weft-NAME`. @param {string} name @param {boolean} quick */
+export function buildModule(name, quick) {
   const env = wasmToolchain();
   const profile = quick ? "quick" : "release";
   const flags = quick ? [] : remapPaths(env);
-  run("cargo", ["build", "--package", "weft-web", "--target", WASM_TARGET, "--profile", profile, ...flags], { env });
+  run(
+    "cargo",
+    ["build", "--quiet", "--package", `weft-${name}`, "--target", WASM_TARGET, "--profile", profile, ...flags],
+    { env },
+  );
 
-  const compiled = join(targetFolder, WASM_TARGET, profile, "weft_web.wasm");
-  const folder = join(targetFolder, "bindings", profile);
-  const module = join(folder, "weft_web_bg.wasm");
+  const compiled = join(targetFolder, WASM_TARGET, profile, `weft_${name}.wasm`);
+  const folder = join(targetFolder, "bindings", profile, name);
+  const module = join(folder, `weft_${name}_bg.wasm`);
   const stamp = join(folder, "stamp");
   const digest = createHash("sha256").update(readFileSync(compiled)).update(OPTIMISE.join()).digest("hex");
   if (!existsSync(stamp) || readFileSync(stamp, "utf8") !== digest) {
@@ -43,5 +47,5 @@ export function buildModule(quick) {
     if (!quick) runPackage("binaryen", "wasm-opt", [module, ...OPTIMISE, "--output", module]);
     writeFileSync(stamp, digest);
   }
-  return { module, bindings: join(folder, "weft_web.js") };
+  return { module, bindings: join(folder, `weft_${name}.js`) };
 }

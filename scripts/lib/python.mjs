@@ -6,8 +6,6 @@ import { join } from "node:path";
 import { cache, fail, root, run, which } from "./shell.mjs";
 
 const tools = join(root, "tools/cases");
-const environment = join(cache, "venv");
-const interpreter = join(environment, process.platform === "win32" ? "Scripts/python" : "bin/python");
 
 /** Does some work unless it has been done with these same files. @param {string} stamp @param {string[]} files @param {() => void} work */
 function once(stamp, files, work) {
@@ -17,11 +15,15 @@ function once(stamp, files, work) {
   writeFileSync(stamp, digest);
 }
 
-/** The interpreter, with its packages installed. PyTorch is a large download, so only exporting brings it. */
-export function python({ exporting = false } = {}) {
+/** @typedef {"export" | "optimum"} Extra */
+
+/** The interpreter, with its packages installed. PyTorch is a large download, so only an extra brings it. @param {Extra} [extra] */
+export function python(extra) {
+  const environment = join(cache, extra === "optimum" ? "venv-optimum" : "venv");
+  const interpreter = join(environment, process.platform === "win32" ? "Scripts/python" : "bin/python");
   if (!existsSync(environment))
     run(which("python3", "python") ?? fail("The tests need Python 3.11 or later."), ["-m", "venv", environment]);
-  const name = exporting ? "requirements-export.txt" : "requirements.txt";
+  const name = extra ? `requirements-${extra}.txt` : "requirements.txt";
   once(join(environment, name), [join(tools, name)], () => {
     run(interpreter, ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "-r", join(tools, name)]);
   });
@@ -30,19 +32,19 @@ export function python({ exporting = false } = {}) {
 
 /**
  * The folder that a script of tools/cases writes, generated on first use.
- * @param {string} script @param {{ args?: string[], folder?: string, exporting?: boolean }} options
+ * @param {string} script @param {{ args?: string[], folder?: string, extra?: Extra }} options
  */
-export function generated(script, { args = [], folder = script, exporting = false } = {}) {
+export function generated(script, { args = [], folder = script, extra } = {}) {
   const [source, out] = [join(tools, `${script}.py`), join(cache, "cases", folder)];
   once(`${out}.stamp`, [source], () => {
     rmSync(out, { recursive: true, force: true });
-    run(python({ exporting }), [source, out, ...args], { stdio: ["ignore", "ignore", "inherit"] });
+    run(python(extra), [source, out, ...args], { stdio: ["ignore", "ignore", "inherit"] });
   });
   return out;
 }
 
 /** A benchmark's case. Most are exported from PyTorch. @param {string} name */
 export function modelCase(name) {
-  const exporting = !/^(minilm|matmul|piper)/.test(name);
-  return join(generated("models", { args: [name], folder: `model-${name}`, exporting }), name);
+  const extra = /^(minilm|matmul|piper)/.test(name) ? undefined : "export";
+  return join(generated("models", { args: [name], folder: `model-${name}`, extra }), name);
 }

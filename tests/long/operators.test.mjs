@@ -15,7 +15,7 @@ for (const tier of ["scalar", "simd"])
 
 for (const backend of ["wasm", "webgpu"]) {
   test(`seven architectures from both exporters on ${backend}`, () =>
-    assertAllPass(casesIn(generated("architectures", { exporting: true })), { backend }));
+    assertAllPass(casesIn(generated("architectures", { extra: "export" })), { backend }));
 
   for (const name of ["minilm", "minilm-q8", "mobilenetv2", "resnet50", "vit", "whisper-encoder", "piper"])
     test(`${name} on ${backend}`, () => assertAllPass([{ folder: modelCase(name) }], { backend }));

@@ -67,11 +67,20 @@ export function onnx(description, opsets = { "": 21, "com.microsoft": 1, custom:
   return message({ 1: 10, 7: graph(description), 8: imports });
 }
 
-export const floats = (values, shape = [values.length]) => ({ dtype: "float32", shape, data: Float32Array.from(values) });
-export const longs = (values, shape = [values.length]) => ({ dtype: "int64", shape, data: BigInt64Array.from(values, BigInt) });
+export const floats = (values, shape = [values.length]) => ({
+  dtype: "float32",
+  shape,
+  data: Float32Array.from(values),
+});
+export const longs = (values, shape = [values.length]) => ({
+  dtype: "int64",
+  shape,
+  data: BigInt64Array.from(values, BigInt),
+});
 
 /** Small whole numbers, which any order of float32 arithmetic gets exactly right. */
-export const pattern = (length, seed = 1) => Float32Array.from({ length }, (_, index) => ((index * 7 + seed * 3) % 11) - 5);
+export const pattern = (length, seed = 1) =>
+  Float32Array.from({ length }, (_, index) => ((index * 7 + seed * 3) % 11) - 5);
 
 export function multiplied(left, right, depth) {
   const columns = right.length / depth;
@@ -114,13 +123,21 @@ export const lookup = () =>
 export const looping = () =>
   onnx({
     nodes: [
-      ["Loop", ["trips", "", "x"], ["y"], {
-        body: {
-          nodes: [["Add", ["a", "a"], ["b"]], ["Identity", ["go"], ["again"]]],
-          inputs: { i: ["int64", []], go: ["bool", []], a: ["float32", [1]] },
-          outputs: { again: ["bool", []], b: ["float32", [1]] },
+      [
+        "Loop",
+        ["trips", "", "x"],
+        ["y"],
+        {
+          body: {
+            nodes: [
+              ["Add", ["a", "a"], ["b"]],
+              ["Identity", ["go"], ["again"]],
+            ],
+            inputs: { i: ["int64", []], go: ["bool", []], a: ["float32", [1]] },
+            outputs: { again: ["bool", []], b: ["float32", [1]] },
+          },
         },
-      }],
+      ],
     ],
     inputs: { trips: ["int64", []], x: ["float32", [1]] },
     outputs: { y: ["float32", [1]] },

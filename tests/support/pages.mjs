@@ -4,9 +4,12 @@ import { after, before, describe } from "node:test";
 import { startPage } from "./browser.mjs";
 
 /** Gives an object that, once the tests start, holds the page and its server. `run` evaluates a function there. */
-export function usePage(options) {
+export function usePage({ setup, ...options } = {}) {
   const session = { run: (work, argument) => session.page.evaluate(work, argument) };
-  before(async () => Object.assign(session, await startPage(options)));
+  before(async () => {
+    Object.assign(session, await startPage(options));
+    await setup?.();
+  });
   after(() => session.close());
   return session;
 }

@@ -32,7 +32,9 @@ export async function outcomes(cases, options) {
 
 export async function assertAllPass(cases, options) {
   assert.ok(cases.length > 0);
-  const failures = (await outcomes(cases, options)).filter(({ backend, wrong }) => wrong || backend !== options.backend);
+  const failures = (await outcomes(cases, options)).filter(
+    ({ backend, wrong }) => wrong || backend !== options.backend,
+  );
   assert.deepEqual(failures, []);
 }
 
@@ -51,10 +53,18 @@ export async function assertConforms(context, cases, options) {
   const results = await outcomes(cases, options);
   const listed = (name) => EXCEPTIONS.find(({ cases }) => new RegExp(cases).test(name))?.outcome ?? "passes";
   const actual = ({ wrong, refused }) => (wrong ? "differs" : refused ? "refused" : "passes");
-  assert.deepEqual(results.filter((result) => actual(result) !== listed(result.name)), []);
+  assert.deepEqual(
+    results.filter((result) => actual(result) !== listed(result.name)),
+    [],
+  );
   const moved = results.filter(({ backend = options.backend }) => backend !== options.backend);
-  assert.deepEqual(moved.filter(({ reasons }) => !/float64/.test(reasons)), []);
+  assert.deepEqual(
+    moved.filter(({ reasons }) => !/float64/.test(reasons)),
+    [],
+  );
   const core = results.filter((result) => result.class === "core");
   const passed = core.filter((result) => actual(result) === "passes").length;
-  context.diagnostic(`${passed} of ${core.length} core cases pass; ${moved.length} cases use float64, and ran on the CPU`);
+  context.diagnostic(
+    `${passed} of ${core.length} core cases pass; ${moved.length} cases use float64, and ran on the CPU`,
+  );
 }

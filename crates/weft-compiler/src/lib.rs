@@ -14,4 +14,4 @@ mod target;
 pub use kernel::{Kernel, KernelBuilder};
 pub use passes::optimise;
 pub use signature::{Signature, alias_of, runs_at_load};
-pub use target::{Dialect, IsConstant, Target};
+pub use target::{Dialect, IsConstant, Target, Tuning};

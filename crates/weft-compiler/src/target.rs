@@ -28,6 +28,28 @@ impl Dialect {
 /// Whether a tensor is fixed when the model loads.
 pub type IsConstant<'a> = &'a dyn Fn(&Value) -> bool;
 
+/// Which tiles to prefer for products. The best choice depends on a GPU's width, which WebGPU does not tell.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Tuning {
+    #[default]
+    Balanced,
+    Unsplit,
+    SmallTiles,
+    LargeTiles,
+}
+
+impl Tuning {
+    pub fn from_name(name: &str) -> Option<Tuning> {
+        Some(match name {
+            "balanced" => Tuning::Balanced,
+            "unsplit" => Tuning::Unsplit,
+            "small-tiles" => Tuning::SmallTiles,
+            "large-tiles" => Tuning::LargeTiles,
+            _ => return None,
+        })
+    }
+}
+
 pub trait Target {
     fn dialect(&self) -> Dialect;
 
@@ -45,7 +67,7 @@ pub trait Target {
 
     /// Which schedule suits the sizes of this run, such as one row or many. Called when sizes change, so keep it cheap.
     /// Each variant must be right for every size that selects it.
-    fn variant(&self, _node: &Node, _symbols: &Symbols) -> u32 {
+    fn variant(&self, _node: &Node, _symbols: &Symbols, _tuning: Tuning) -> u32 {
         0
     }
 

@@ -36,6 +36,7 @@ codes! {
     WrongShape "wrong-shape",
     IndexOutOfRange "index-out-of-range",
     InvalidArgument "invalid-argument",
+    InvalidKernel "invalid-kernel",
     Disposed "disposed",
     Aborted "aborted",
     OutOfMemory "out-of-memory",

@@ -156,6 +156,14 @@ impl<'a> Unsettled<'a> {
     }
 }
 
+/// An output that continues an input along an axis. In the graph, both have that axis first.
+#[derive(Clone, Copy, Hash)]
+pub struct Append {
+    pub input: usize,
+    pub output: usize,
+    pub axis: usize,
+}
+
 #[derive(Clone, Default, Hash)]
 pub struct Graph {
     /// In a program's own graph, each extent is a constant or a bare symbol.
@@ -167,6 +175,7 @@ pub struct Graph {
     /// Symbols that stand for long formulas of other sizes, each after those that it uses.
     pub definitions: Vec<(Symbol, Dim)>,
     pub requirements: Vec<Requirement>,
+    pub appends: Vec<Append>,
 }
 
 impl Graph {

@@ -12,6 +12,11 @@ pub enum Op {
     Constant(Data),
     /// One expression for each element.
     Map(Expr),
+    /// A Map whose first `kept` rows are already in its buffer, which it shares with the input that it continues.
+    Append {
+        kept: Dim,
+        body: Expr,
+    },
     Reduce(Reduce),
     /// Works a row at a time, where a row is the last `row_axes` axes: takes each statistic over the row, in order,
     /// then stores `result`. Statistic `i` is accumulator `i` in what follows it.
@@ -55,7 +60,8 @@ pub enum Op {
         branches: [Rc<Graph>; 2],
     },
     Loop(Loop),
-    /// A result of the If or Loop `of`. Each extent of its shape that is a bare symbol is bound to the actual one.
+    Opaque(Opaque),
+    /// A result of the If, Loop or Opaque `of`. Each extent of its shape that is a bare symbol is bound to the actual one.
     Output {
         of: Value,
         index: usize,
@@ -176,11 +182,24 @@ pub struct Loop {
     pub body: Rc<Graph>,
 }
 
+/// A user's own kernel. Its results are [`Op::Output`]s, and start as zeros.
+#[derive(Clone, Hash)]
+pub struct Opaque {
+    /// The device's number for it.
+    pub kernel: u32,
+    /// One for each binding: an operand, or one of `results`.
+    pub arguments: Vec<Value>,
+    pub results: Vec<Value>,
+    pub grid: [Dim; 3],
+}
+
 impl Op {
     pub fn name(&self) -> &'static str {
         match self {
             Op::Constant(_) => "constant",
             Op::Map(_) => "map",
+            Op::Append { .. } => "append",
+            Op::Opaque(_) => "opaque",
             Op::Reduce(_) => "reduce",
             Op::Normalise { .. } => "normalise",
             Op::MatMul(_) => "matmul",
@@ -197,9 +216,12 @@ impl Op {
         }
     }
 
-    /// Whether kernels compute it, rather than the host or nothing at all.
+    /// Whether Weft's own kernels compute it.
     pub fn computes(&self) -> bool {
-        !matches!(self, Op::Constant(_) | Op::ReadSize { .. } | Op::If { .. } | Op::Loop(_) | Op::Output { .. })
+        !matches!(
+            self,
+            Op::Constant(_) | Op::ReadSize { .. } | Op::If { .. } | Op::Loop(_) | Op::Opaque(_) | Op::Output { .. }
+        )
     }
 
     pub fn inner_extents(&self) -> Vec<Dim> {
@@ -226,7 +248,10 @@ impl Op {
     pub fn map_exprs(&self, change: &mut dyn FnMut(&Expr) -> Expr) -> Op {
         let mut op = self.clone();
         let exprs = match &mut op {
-            Op::Map(expr) | Op::Scan { term: expr, .. } | Op::Sort { key: expr, .. } => vec![expr],
+            Op::Map(expr)
+            | Op::Append { body: expr, .. }
+            | Op::Scan { term: expr, .. }
+            | Op::Sort { key: expr, .. } => vec![expr],
             Op::Reduce(op) => vec![&mut op.term, &mut op.epilogue],
             Op::Normalise { statistics, result, .. } => {
                 statistics.iter_mut().map(|s| &mut s.term).chain([result]).collect()
@@ -274,6 +299,7 @@ impl Op {
             Op::Conv(conv) => vec![conv.input.clone(), conv.weights.clone()],
             Op::ReadSize { source: value, .. } | Op::Output { of: value, .. } => vec![value.clone()],
             Op::Loop(repeat) => repeat.initial.clone(),
+            Op::Opaque(op) => op.arguments.iter().filter(|value| !op.results.contains(value)).cloned().collect(),
             _ => Vec::new(),
         };
         operands.extend(self.subgraphs().iter().flat_map(|graph| graph.captures()));

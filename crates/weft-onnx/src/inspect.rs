@@ -21,6 +21,29 @@ impl Model {
         &self.opsets
     }
 
+    /// The main graph's nodes in order: each one's operator, name and outputs.
+    pub fn nodes(&self) -> impl Iterator<Item = (&str, &str, &[String])> {
+        self.graph.nodes.iter().map(|node| (&*node.operator, &*node.name, &*node.outputs))
+    }
+
+    /// Makes these tensors of the main graph the model's outputs.
+    pub fn choose_outputs(&mut self, names: &[String]) -> Result<()> {
+        let port = |name: &String| {
+            let declared = self.outputs().iter().find(|port| port.name == *name).cloned();
+            let is_made = self.graph.nodes.iter().any(|node| node.outputs.contains(name));
+            ensure!(declared.is_some() || is_made, UnknownOutput, "no node of the model gives \"{name}\"");
+            Ok(declared.unwrap_or(Port {
+                name: name.clone(),
+                dtype: None,
+                type_name: "",
+                shape: None,
+                optional: false,
+            }))
+        };
+        self.graph.outputs = names.iter().map(port).collect::<Result<_>>()?;
+        Ok(())
+    }
+
     /// Every node, with those of subgraphs and functions.
     fn all_nodes(&self) -> Vec<&NodeProto> {
         let mut pending: Vec<&Graph> = self.functions.iter().map(|function| &function.body).collect();
@@ -54,8 +77,9 @@ impl Model {
     }
 
     /// Fails if the model could not run whatever its inputs: for its operators, its opset, or its ports' types.
-    pub fn check_supported(&self) -> Result<()> {
-        let missing = self.unsupported();
+    pub fn check_supported(&self, settings: &crate::Specialisation) -> Result<()> {
+        let mut missing = self.unsupported();
+        missing.retain(|name| settings.operators.iter().all(|custom| custom.name != *name));
         ensure!(
             missing.is_empty(),
             UnsupportedOperator,

@@ -3,6 +3,7 @@
 //! A [`Decoder`] takes a file in pieces and gives a [`Model`]; large weights pass straight through to a
 //! [`WeightSink`]. [`Model::lower`] then gives a program, or says what it must first know about the inputs.
 
+pub mod custom;
 mod decode;
 mod external;
 mod inspect;

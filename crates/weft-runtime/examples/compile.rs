@@ -29,7 +29,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for node in graph.nodes.iter().filter(|node| node.op.computes() && alias_of(node).is_none()) {
         let Signature { key, node, .. } = Signature::of(node);
         if forms.insert(key) {
-            target.kernels(&node, target.variant(&node, &Symbols::default()))?;
+            target.kernels(&node, target.variant(&node, &Symbols::default(), Default::default()))?;
         }
     }
     eprintln!("{:?}: scheduled {} forms", started.elapsed(), forms.len());

@@ -1,9 +1,9 @@
 //! A device, with an account of what is held on it, and buffers that free themselves.
 
 use crate::{BufferId, Bytes, Device, HostBytes};
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use weft_ir::{DType, Result, ensure, error};
+use weft_ir::{DType, Result, bail, ensure, error};
 
 /// Kernels may touch whole vectors at a tensor's end.
 const UNIT: u64 = 16;
@@ -12,11 +12,18 @@ pub struct Context {
     pub device: Box<dyn Device>,
     bytes_held: Cell<u64>,
     pub(crate) kernels_compiled: Cell<u64>,
+    /// The fault messages of each program that has run since the fault word was read.
+    unsettled: RefCell<Vec<Rc<[String]>>>,
 }
 
 impl Context {
     pub fn new(device: Box<dyn Device>) -> Rc<Context> {
-        Rc::new(Context { device, bytes_held: Cell::new(0), kernels_compiled: Cell::new(0) })
+        Rc::new(Context {
+            device,
+            bytes_held: Cell::new(0),
+            kernels_compiled: Cell::new(0),
+            unsettled: RefCell::default(),
+        })
     }
 
     pub fn bytes_held(&self) -> u64 {
@@ -25,6 +32,33 @@ impl Context {
 
     pub fn kernels_compiled(&self) -> u64 {
         self.kernels_compiled.get()
+    }
+
+    pub(crate) fn expect_faults(&self, messages: &Rc<[String]>) {
+        let mut unsettled = self.unsettled.borrow_mut();
+        if !unsettled.iter().any(|known| Rc::ptr_eq(known, messages)) {
+            unsettled.push(messages.clone());
+        }
+    }
+
+    /// Waits for all earlier work, fails if any of it did, and gives the first so many bytes of each buffer.
+    pub async fn read(&self, buffers: &[(BufferId, u64)]) -> Result<Vec<Box<dyn HostBytes>>> {
+        let (programs, filled) = (self.unsettled.take(), buffers.iter().copied().filter(|(_, bytes)| *bytes > 0));
+        let readback = self.device.read(&filled.collect::<Vec<_>>()).await?;
+        if let Some(number) = readback.fault.checked_sub(1) {
+            let messages = programs.iter().filter_map(|messages| messages.get(number as usize).map(String::as_str));
+            bail!(IndexOutOfRange, "{}", messages.collect::<Vec<_>>().join("; or "));
+        }
+        let mut contents = readback.contents.into_iter();
+        let next = |&(_, bytes): &(BufferId, u64)| (bytes > 0).then(|| contents.next()).flatten();
+        Ok(buffers.iter().map(next).map(|bytes| bytes.unwrap_or_else(|| Box::new(Vec::new()))).collect())
+    }
+
+    /// Forgets the work that a failure cut short. Its own failure would only hide the first.
+    pub async fn recover(&self) {
+        if !self.unsettled.borrow().is_empty() {
+            _ = self.read(&[]).await;
+        }
     }
 
     /// The size of a buffer that holds this many bytes.
@@ -40,9 +74,13 @@ impl Context {
 
     pub fn allocate(self: &Rc<Self>, bytes: u64) -> Result<Rc<Buffer>> {
         let capacity = self.capacity_for(bytes)?;
-        let id = self.device.allocate(capacity)?;
+        Ok(self.adopt(self.device.allocate(capacity)?, capacity))
+    }
+
+    /// Takes charge of a buffer that the device already has.
+    pub fn adopt(self: &Rc<Self>, id: BufferId, capacity: u64) -> Rc<Buffer> {
         self.bytes_held.set(self.bytes_held() + capacity);
-        Ok(Rc::new(Buffer { context: self.clone(), id, capacity }))
+        Rc::new(Buffer { context: self.clone(), id, capacity, filled: Cell::new(0) })
     }
 }
 
@@ -50,6 +88,8 @@ pub struct Buffer {
     pub context: Rc<Context>,
     pub id: BufferId,
     pub capacity: u64,
+    /// For a cache, the length of its newest view.
+    pub(crate) filled: Cell<u64>,
 }
 
 impl Buffer {
@@ -57,14 +97,6 @@ impl Buffer {
         let length = bytes.length();
         ensure!(offset.saturating_add(length) <= self.capacity, Internal, "a write passes the end of its buffer");
         if length == 0 { Ok(()) } else { self.context.device.write(self.id, offset, bytes) }
-    }
-
-    pub async fn read(&self, length: u64) -> Result<Box<dyn HostBytes>> {
-        if length == 0 {
-            return Ok(Box::new(Vec::new()));
-        }
-        let contents = self.context.device.read(&[(self.id, length)]).await?.contents.pop();
-        contents.ok_or_else(|| error!(Internal, "a read gave nothing"))
     }
 }
 
@@ -85,9 +117,15 @@ pub struct Array {
     pub dtype: DType,
     pub shape: Vec<usize>,
     pub contents: Contents,
+    /// The axis that comes first in memory. It is 0 but in a resident cache.
+    pub leading: usize,
 }
 
 impl Array {
+    pub fn new(dtype: DType, shape: &[usize], contents: Contents) -> Array {
+        Array { dtype, shape: shape.to_vec(), contents, leading: 0 }
+    }
+
     pub fn byte_length(&self) -> u64 {
         byte_length(self.dtype, &self.shape)
     }
@@ -95,7 +133,11 @@ impl Array {
     pub async fn to_vec(&self) -> Result<Vec<u8>> {
         Ok(match &self.contents {
             Contents::Host(bytes) => bytes.to_vec(),
-            Contents::Resident(buffer) => buffer.read(self.byte_length()).await?.to_vec(),
+            Contents::Resident(buffer) => {
+                let stored = buffer.context.read(&[(buffer.id, self.byte_length())]).await?.pop();
+                let stored = stored.ok_or_else(|| error!(Internal, "a read gave nothing"))?.to_vec();
+                if self.leading == 0 { stored } else { self.in_order(&stored) }
+            }
         })
     }
 }

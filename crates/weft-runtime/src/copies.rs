@@ -1,9 +1,8 @@
 //! The movements of data that the runtime makes on its own account. They are kernels, so a GPU stays in one pass.
 
-use crate::plan::Step;
 use crate::queue::{Address, Queue};
-use weft_compiler::{Dialect, Kernel, KernelBuilder};
-use weft_ir::{DType, Dim, Index, Key, Node, Op, Result, Symbol, Symbols, Value, axes};
+use weft_compiler::{Dialect, Kernel, KernelBuilder, schedules};
+use weft_ir::{DType, Dim, Expr, Index, Key, Result, Symbol, Symbols, Value, axes};
 
 /// Enough work that a CPU's call is not noticed, in words.
 const SERIAL_GROUP: u32 = 16384;
@@ -40,6 +39,10 @@ impl Queue {
         self.push(&routine, &[to, from], &bind(&[bytes.div_ceil(4), offset / 4]))
     }
 
+    pub fn clear(&mut self, to: Address, bytes: u64) -> Result<()> {
+        self.map(Key::of(&"clear"), DType::U32, &[size(0)], &|_| 0u32.into(), &[to], &[bytes.div_ceil(4)])
+    }
+
     /// Closes the gaps between rows of `length` elements that start `stride` apart.
     pub fn close_gaps(
         &mut self,
@@ -48,27 +51,37 @@ impl Queue {
         from: Address,
         [rows, length, stride]: [u64; 3],
     ) -> Result<()> {
-        let (source, shape) = (Value::new(dtype, &[size(0), size(2)]), [size(0), size(1)]);
-        self.map(&shape, &source, &axes(0, &shape), [to, from], &[rows, length, stride])
+        let body = |at: &[Index]| Value::placeholder(1, dtype, &[size(0), size(2)]).at(at);
+        self.map(Key::of(&("gaps", dtype)), dtype, &[size(0), size(1)], &body, &[to, from], &[rows, length, stride])
     }
 
-    /// From channels last to channels first. `shape` is the batch, the channels and the product of the rest.
-    pub fn move_channels(&mut self, dtype: DType, to: Address, from: Address, shape: [u64; 3]) -> Result<()> {
-        let (source, result) = (Value::new(dtype, &[size(0), size(2), size(1)]), [size(0), size(1), size(2)]);
-        let mut at = axes(0, &result);
-        at.swap(1, 2);
-        self.map(&result, &source, &at, [to, from], &shape)
+    /// Takes a tensor as `[a, b, c, width]`, and makes it `[a, c, b, width]`.
+    pub fn swap_axes(&mut self, dtype: DType, to: Address, from: Address, [a, b, c, width]: [u64; 4]) -> Result<()> {
+        let last = Dim::from(width as i64);
+        let source = Value::placeholder(1, dtype, &[size(0), size(1), size(2), last.clone()]);
+        let body = |at: &[Index]| source.at(&[0, 2, 1, 3].map(|axis| at[axis].clone()));
+        self.map(
+            Key::of(&("swap", dtype, width)),
+            dtype,
+            &[size(0), size(2), size(1), last],
+            &body,
+            &[to, from],
+            &[a, b, c],
+        )
     }
 
     fn map(
         &mut self,
+        key: Key,
+        dtype: DType,
         shape: &[Dim],
-        source: &Value,
-        at: &[Index],
-        addresses: [Address; 2],
+        body: &dyn Fn(&[Index]) -> Expr,
+        addresses: &[Address],
         sizes: &[u64],
     ) -> Result<()> {
-        let node = Node::new(Value::new(source.dtype(), shape), Op::Map(source.at(at)), &[]);
-        self.push_step(&*Step::new(&node, &|_| Ok(0), false)?, addresses.to_vec(), &bind(sizes))
+        let dialect = self.context.device.target().dialect();
+        let kernel = || Ok(vec![schedules::map(dialect, &Value::placeholder(0, dtype, shape), &body(&axes(0, shape)))]);
+        let routine = self.library.routine_of((key, 0, false), addresses.len(), &kernel)?;
+        self.push(&routine, addresses, &bind(sizes))
     }
 }

@@ -54,7 +54,11 @@ impl Writer<'_> {
             let (result, place) = (declare(&item.result), item.result.place);
             match &item.action {
                 Action::Compute(step) => {
-                    let variant = device.target().variant(&step.node, &self.executable.symbols);
+                    let variant = device.target().variant(
+                        &step.node,
+                        &self.executable.symbols,
+                        self.executable.queue.library.tuning,
+                    );
                     let is_empty = item.result.value.element_count() == 0;
                     let kernels = if is_empty { Vec::new() } else { device.target().kernels(&step.node, variant)? };
                     let names = kernels.iter().map(|kernel| kernel.name).collect::<Vec<_>>().join(" + ");
@@ -65,6 +69,12 @@ impl Writer<'_> {
                             self.lines.push(format!("// {result}: {}\n{}", kernel.name, device.source(kernel)?));
                         }
                     }
+                }
+                Action::Opaque(step) => {
+                    self.line(
+                        indent,
+                        &format!("t{place} = custom({})  from {}", self.names(step.operands()), step.origin()),
+                    );
                 }
                 Action::ReadSize { source, symbols } => {
                     let symbols: Vec<String> = symbols.iter().map(|symbol| format!("s{}", symbol.id)).collect();

@@ -71,7 +71,7 @@ pub(crate) fn checked<'a>(ports: &'a [Port], feeds: &'a [Feed]) -> Result<Vec<(&
 }
 
 fn check(port: &Port, feed: &Feed) -> Result<()> {
-    let Array { dtype, shape, contents } = &*feed.array;
+    let Array { dtype, shape, contents, .. } = &*feed.array;
     if let Some(due) = port.dtype.filter(|due| due != dtype) {
         let remedy =
             if due == DType::I64 { "Use a BigInt64Array" } else { "Convert the data, or pass the dtype option" };

@@ -4,6 +4,7 @@
 //! data, or where enough has been recorded.
 
 use crate::context::{byte_length, element_count};
+use crate::library::Routine;
 use crate::plan::{Action, Block, Item, Located, Place, Repeat, Step};
 use crate::pool::Hint;
 use crate::queue::{Storage, bytes_of, shape_of};
@@ -11,13 +12,16 @@ use crate::segment::Run;
 use crate::{Contents, Pending};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
-use weft_ir::{DType, MAX_ELEMENTS, Result, Symbol, Symbols, Tensor, Unsettled, Value, ensure, error};
+use weft_ir::{DType, MAX_ELEMENTS, Op, Result, Symbol, Symbols, Tensor, Unsettled, Value, ensure, error};
 
 /// Bounds the memory that a long loop's recording takes, and how long a GPU goes without hearing of an abort.
 const LONGEST_SEGMENT: usize = 4096;
 
 /// The layers that a stack starts with when its loop may stop early.
 const FIRST_LAYERS: u64 = 16;
+
+/// A cache has room for a quarter more, and for at least this much, so that it seldom has to move.
+const LEAST_SPARE_BYTES: u64 = 64 << 10;
 
 #[derive(Clone)]
 pub struct Held {
@@ -106,7 +110,11 @@ impl Interpreter<'_, '_> {
 
     fn compute(&mut self, step: &Rc<Step>) -> Result<()> {
         let bytes = bytes_of(&step.result().value, &self.symbols)?;
-        self.tensors[step.result().place] = Some(self.run.queue.lease(bytes, &step.hints[0])?);
+        let storage = match self.run.caches.iter().position(|cache| cache.result == step.result().place) {
+            Some(number) => self.place_cache(number, bytes)?,
+            None => self.run.queue.lease(bytes, &step.hints[0])?,
+        };
+        self.tensors[step.result().place] = Some(storage);
         if bytes > 0 {
             let first = self.run.queue.commands.len();
             let addresses = step.tensors.iter().map(|tensor| Ok(self.storage(tensor)?.address()));
@@ -117,6 +125,36 @@ impl Interpreter<'_, '_> {
             }
         }
         Ok(())
+    }
+
+    fn place_cache(&mut self, number: usize, bytes: u64) -> Result<Storage> {
+        let (cache, queue) = (&mut self.run.caches[number], &mut self.run.queue);
+        if let Some(buffer) = &cache.buffer {
+            // The old rows are not read, and a GPU could not bind their buffer a second time.
+            self.tensors[cache.onto] = Some(queue.lease(0, &Hint::default())?);
+            return Ok(Storage::Owned(buffer.clone()));
+        }
+        let roomy = (bytes + (bytes / 4).max(LEAST_SPARE_BYTES)).min(queue.context.device.largest_buffer());
+        Ok(Storage::Owned(cache.buffer.insert(queue.context.allocate(roomy.max(bytes))?).clone()))
+    }
+
+    fn opaque(&mut self, step: &Step) -> Result<Vec<Held>> {
+        let Op::Opaque(op) = &step.node.op else { return Ok(Vec::new()) };
+        let (first, mut results, mut addresses) = (self.run.queue.commands.len(), Vec::new(), Vec::new());
+        for value in &op.arguments {
+            if let Some(operand) = step.operands().iter().find(|operand| operand.value == *value) {
+                addresses.push(self.storage(operand)?.address());
+                continue;
+            }
+            let bytes = bytes_of(value, &self.symbols)?;
+            let storage = self.run.queue.lease(bytes, &Hint::default())?;
+            self.run.queue.clear(storage.address(), bytes)?;
+            addresses.push(storage.address());
+            results.push(Held { storage, shape: shape_of(value, &self.symbols)? });
+        }
+        self.run.queue.push(&Routine::opaque(op), &addresses, &self.symbols)?;
+        self.run.probe.iter_mut().for_each(|probe| probe.mark(step, first, &self.run.queue.commands, &self.symbols));
+        Ok(results)
     }
 
     async fn control(&mut self, item: &Item) -> Result<()> {
@@ -135,6 +173,7 @@ impl Interpreter<'_, '_> {
                 self.symbols = before;
                 results
             }
+            Action::Opaque(step) => self.opaque(step).map_err(|error| error.within(step.origin()))?,
             Action::Loop(repeat) => self.repeat(repeat).await?,
         };
         self.results.insert(item.result.place, results);

@@ -3,6 +3,7 @@
 //! A [`Session`] checks a caller's inputs against a model, and picks an [`Executable`]. That walks its plan with the
 //! run's sizes, leases memory to each tensor while it lives, and records a list of dispatches for the device.
 
+mod appends;
 mod context;
 mod copies;
 mod device;

@@ -5,12 +5,13 @@ use crate::{Context, KernelId};
 use rustc_hash::FxHashMap;
 use std::cell::Cell;
 use std::rc::Rc;
-use weft_compiler::Kernel;
-use weft_ir::{Dim, Key, Result, Symbols, Value};
+use weft_compiler::{Kernel, Tuning};
+use weft_ir::{Dim, Key, Opaque, Result, Symbols, Value};
 
 /// A kernel without its body, which the device has.
 pub struct Compiled {
-    context: Rc<Context>,
+    /// The device to free it on, unless it is a user's.
+    context: Option<Rc<Context>>,
     /// `None` until its batch is compiled.
     pub id: Cell<Option<KernelId>>,
     pub name: &'static str,
@@ -21,7 +22,7 @@ pub struct Compiled {
 
 impl Drop for Compiled {
     fn drop(&mut self) {
-        self.id.get().into_iter().for_each(|id| self.context.device.free_kernel(id));
+        self.id.get().zip(self.context.take()).into_iter().for_each(|(id, context)| context.device.free_kernel(id));
     }
 }
 
@@ -33,20 +34,39 @@ pub struct Routine {
 
 pub struct Library {
     pub context: Rc<Context>,
+    pub tuning: Tuning,
     /// By the node's key, the variant, and whether it runs at load.
     routines: FxHashMap<(Key, u32, bool), Rc<Routine>>,
     waiting: Vec<(Rc<Compiled>, Kernel)>,
 }
 
+impl Routine {
+    /// A user's kernel takes its grid, then the words of each binding.
+    pub fn opaque(op: &Opaque) -> Routine {
+        let words = op.arguments.iter().map(|value| (value.element_count() * value.dtype().bits()).div_ceil(32));
+        let parameters = op.grid.iter().cloned().chain(words).collect();
+        let (id, buffers) = (Cell::new(Some(KernelId(op.kernel))), (0..op.arguments.len()).collect());
+        Routine {
+            kernels: vec![Rc::new(Compiled { context: None, id, name: "custom", parameters, buffers })],
+            scratch: Vec::new(),
+        }
+    }
+}
+
 impl Library {
     pub fn new(context: &Rc<Context>) -> Library {
-        Library { context: context.clone(), routines: FxHashMap::default(), waiting: Vec::new() }
+        Library {
+            context: context.clone(),
+            tuning: Tuning::default(),
+            routines: FxHashMap::default(),
+            waiting: Vec::new(),
+        }
     }
 
     pub fn routine(&mut self, step: &Step, symbols: &Symbols) -> Result<Rc<Routine>> {
         let context = self.context.clone();
         let target = context.device.target();
-        let variant = target.variant(&step.node, symbols);
+        let variant = target.variant(&step.node, symbols, self.tuning);
         self.routine_of((step.key, variant, step.at_load), step.tensors.len(), &|| target.kernels(&step.node, variant))
     }
 
@@ -72,7 +92,7 @@ impl Library {
                 tensor_count + routine.scratch.iter().take_while(|held| *held != value).count()
             };
             let compiled = Rc::new(Compiled {
-                context: self.context.clone(),
+                context: Some(self.context.clone()),
                 id: Cell::new(None),
                 name: kernel.name,
                 parameters: kernel.parameters.clone(),

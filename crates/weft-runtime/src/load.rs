@@ -19,6 +19,7 @@ pub type Weights = Vec<Rc<Buffer>>;
 /// Sizes that a first run may well have: a batch of one, and something middling elsewhere.
 pub fn likely_sizes(plan: &Plan) -> Symbols {
     let mut symbols = Symbols::default();
+    symbols.set(weft_ir::Symbol::IN_PLACE, 0);
     for input in &plan.main.inputs {
         let batch = input.value.shape().first().and_then(Dim::as_symbol);
         batch.filter(|_| input.value.rank() > 1).into_iter().for_each(|batch| symbols.set(batch, 1));
@@ -36,7 +37,7 @@ fn guess_block(block: &Block, symbols: &mut Symbols) {
     block.inputs.iter().for_each(|input| guess(&input.value, symbols));
     for item in &block.items {
         match &item.action {
-            Action::Compute(_) => {}
+            Action::Compute(_) | Action::Opaque(_) => {}
             Action::ReadSize { symbols: read, .. } => {
                 read.iter().for_each(|&symbol| symbols.set(symbol, LIKELY_EXTENT))
             }
@@ -125,7 +126,7 @@ pub async fn compute_constants(
         }
     }
     // A GPU tells of a failed allocation only now.
-    context.device.read(&[]).await?;
+    context.read(&[]).await?;
     queue.release();
     queue.library.forget_load();
     Ok(held)

@@ -61,6 +61,7 @@ pub struct Repeat {
 
 pub enum Action {
     Compute(Rc<Step>),
+    Opaque(Rc<Step>),
     ReadSize { source: Located, symbols: Vec<Symbol> },
     If { condition: Dim, branches: [Block; 2] },
     Loop(Repeat),
@@ -194,6 +195,7 @@ impl Planner {
                 body: self.block(&repeat.body)?,
             }),
             Op::Output { of, index } => Action::Output { of: self.place(of)?, index: *index },
+            Op::Opaque(_) => Action::Opaque(Step::new(node, &|value| Ok(self.use_in_run(value)?.place), false)?),
             _ => Action::Compute(Step::new(node, &|value| Ok(self.use_in_run(value)?.place), false)?),
         })
     }

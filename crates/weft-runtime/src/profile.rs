@@ -2,7 +2,7 @@
 
 use crate::plan::{Place, Step};
 use crate::queue::{Command, bytes_of};
-use crate::{Device, ListId, Pause};
+use crate::{Context, ListId, Pause};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::rc::Rc;
@@ -19,6 +19,7 @@ pub enum Measure {
 }
 
 /// A step's totals over one run, in which a loop may call it many times.
+#[derive(Default)]
 pub struct StepCost {
     pub operation: &'static str,
     pub kernels: Vec<&'static str>,
@@ -73,7 +74,7 @@ impl Probe {
         matches!(self.measure, Measure::Steps(_))
     }
 
-    pub(crate) fn lap(&mut self) -> f64 {
+    pub fn lap(&mut self) -> f64 {
         let now = (self.clock)();
         now - std::mem::replace(&mut self.last_reading, now)
     }
@@ -89,10 +90,7 @@ impl Probe {
                 operation: step.node.op.name(),
                 kernels: commands[first..].iter().map(|command| command.kernel.name).collect(),
                 origins: step.origins.clone(),
-                calls: 0,
-                operations: 0.0,
-                bytes: 0.0,
-                milliseconds: 0.0,
+                ..StepCost::default()
             });
         }
         let cost = &mut self.steps[position];
@@ -113,22 +111,32 @@ impl Probe {
         }
     }
 
-    /// Runs a list in the way that the measure needs. Gives the fault word, if it read it.
+    /// Measures a list that holds one dispatch of a user's kernel, on buffers of so many bytes.
+    pub async fn run_alone(&mut self, context: &Context, list: ListId, bytes: u64, pause: &dyn Pause) -> Result<()> {
+        if self.wants_steps() {
+            self.steps.push(StepCost { operation: "opaque", calls: 1, bytes: bytes as f64, ..StepCost::default() });
+            self.ranges.push(0..1);
+            self.owners.push(Some(0));
+        }
+        self.run(context, list, 1, pause).await
+    }
+
+    /// Runs a list in the way that the measure needs.
     pub(crate) async fn run(
         &mut self,
-        device: &dyn Device,
+        context: &Context,
         list: ListId,
         length: usize,
         pause: &dyn Pause,
-    ) -> Result<u32> {
+    ) -> Result<()> {
+        let device = &context.device;
         self.upload += self.lap();
         let valid = |time: f64| if time < 0.0 { f64::NAN } else { time };
-        let mut fault = 0;
         match self.measure {
             Measure::Phases => {
                 device.run(list, pause).await?;
                 self.execution += self.lap();
-                fault = device.read(&[]).await?.fault;
+                context.read(&[]).await?;
                 self.wait += (self.clock)() - self.last_reading;
             }
             _ if length == 0 => {}
@@ -147,7 +155,7 @@ impl Probe {
             }
         }
         self.execution += self.lap();
-        Ok(fault)
+        Ok(())
     }
 }
 

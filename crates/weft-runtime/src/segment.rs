@@ -1,9 +1,11 @@
 //! One run's dealings with the device: a segment is uploaded, run and read back.
 
+use crate::plan::Place;
 use crate::profile::Probe;
 use crate::queue::{Address, Queue};
-use crate::{Array, Bytes, Contents, HostBytes, ListId, Pause};
-use weft_ir::{Result, bail};
+use crate::{Array, Buffer, Bytes, Contents, HostBytes, ListId, Pause};
+use std::rc::Rc;
+use weft_ir::Result;
 
 #[derive(Clone, Copy)]
 pub struct Input<'a> {
@@ -12,10 +14,17 @@ pub struct Input<'a> {
     pub channels_last: bool,
 }
 
+pub struct Cache {
+    pub result: Place,
+    /// The input that it continues.
+    pub onto: Place,
+    pub buffer: Option<Rc<Buffer>>,
+}
+
 pub struct Run<'a> {
     pub queue: &'a mut Queue,
     pub inputs: &'a [Input<'a>],
-    pub faults: &'a [String],
+    pub faults: &'a Rc<[String]>,
     pub pause: &'a dyn Pause,
     pub probe: Option<&'a mut Probe>,
     /// Where the host's inputs go before the first segment, by their numbers.
@@ -23,8 +32,8 @@ pub struct Run<'a> {
     /// The inputs whose contents decided what was recorded.
     pub inputs_read: Vec<(usize, Vec<u8>)>,
     pub segments: usize,
-    /// Whether work has run whose fault word has not been read.
-    pub is_unsettled: bool,
+    /// For each cache that is kept, the place of its result and, once it has one, its buffer.
+    pub caches: Vec<Cache>,
 }
 
 impl Run<'_> {
@@ -39,14 +48,15 @@ impl Run<'_> {
     /// Runs what has been recorded, and reads so many bytes at each address.
     pub async fn end_segment(&mut self, reads: &[(Address, u64)]) -> Result<Vec<Box<dyn HostBytes>>> {
         let list = self.queue.prepare(self.segments).await?;
-        let contents = self.submit(list, reads).await?;
+        self.submit(list).await?;
+        let contents = self.read(reads).await?;
         self.queue.commands.clear();
         self.queue.pool.pin_leased();
         self.segments += 1;
         Ok(contents)
     }
 
-    pub async fn submit(&mut self, list: ListId, reads: &[(Address, u64)]) -> Result<Vec<Box<dyn HostBytes>>> {
+    pub async fn submit(&mut self, list: ListId) -> Result<()> {
         let context = self.queue.context.clone();
         let device = &*context.device;
         self.probe.iter_mut().for_each(|probe| probe.execution += probe.lap());
@@ -58,22 +68,17 @@ impl Run<'_> {
                 _ => {}
             }
         }
-        self.is_unsettled = true;
-        let mut fault = 0;
+        context.expect_faults(self.faults);
         match &mut self.probe {
-            Some(probe) => fault = probe.run(device, list, self.queue.commands.len(), self.pause).await?,
-            None => device.run(list, self.pause).await?,
+            Some(probe) => probe.run(&context, list, self.queue.commands.len(), self.pause).await,
+            None => device.run(list, self.pause).await,
         }
-        let filled = reads.iter().filter(|(_, bytes)| *bytes > 0);
-        let filled = filled.map(|&(address, bytes)| Ok((self.queue.resolve(address)?, bytes)));
-        let readback = device.read(&filled.collect::<Result<Vec<_>>>()?).await?;
-        self.is_unsettled = false;
+    }
+
+    pub async fn read(&mut self, reads: &[(Address, u64)]) -> Result<Vec<Box<dyn HostBytes>>> {
+        let buffers = reads.iter().map(|&(address, bytes)| Ok((self.queue.resolve(address)?, bytes)));
+        let contents = self.queue.context.read(&buffers.collect::<Result<Vec<_>>>()?).await?;
         self.probe.iter_mut().for_each(|probe| probe.readback += probe.lap());
-        if let Some(number) = fault.max(readback.fault).checked_sub(1) {
-            bail!(IndexOutOfRange, "{}", self.faults.get(number as usize).map_or("an index is out of range", |m| m));
-        }
-        let mut contents = readback.contents.into_iter();
-        let next = |&(_, bytes): &(Address, u64)| (bytes > 0).then(|| contents.next()).flatten();
-        Ok(reads.iter().map(next).map(|bytes| bytes.unwrap_or_else(|| Box::new(Vec::new()))).collect())
+        Ok(contents)
     }
 }

@@ -3,6 +3,7 @@
 use crate::feeds::{self, Feed};
 use crate::{Array, Contents, Context, Executable, Input, Parking, Pause, Probe, Request, Stage, Weights};
 use std::rc::Rc;
+use weft_compiler::Tuning;
 use weft_ir::{DType, Result, Tensor, bail, ensure, error};
 use weft_onnx::{Known, Lowered, Lowering, Model, Need, Port, Specialisation};
 
@@ -16,6 +17,7 @@ pub struct Session {
     pub context: Rc<Context>,
     pub model: Model,
     settings: Specialisation,
+    tuning: Tuning,
     /// Empty once no other case can arise, which frees the weights' first form.
     weights: Weights,
     /// The most recently used comes last.
@@ -37,18 +39,26 @@ pub struct Call<'a> {
     pub keep: &'a [String],
     /// Where random operators without a seed start.
     pub entropy: u32,
+    /// Whether a run that reads nothing back may end before the device has. A later read then reports its failure.
+    pub is_deferred: bool,
     pub pause: &'a dyn Pause,
 }
 
 impl Session {
-    pub async fn new(model: Model, parking: Parking, settings: Specialisation, pause: &dyn Pause) -> Result<Session> {
+    pub async fn new(
+        model: Model,
+        parking: Parking,
+        settings: Specialisation,
+        tuning: Tuning,
+        pause: &dyn Pause,
+    ) -> Result<Session> {
         let Parking { context, weights, .. } = parking;
         let lowering = model.lower(&settings)?;
-        let mut session = Session { context, model, settings, weights, cases: Vec::new() };
+        let mut session = Session { context, model, settings, tuning, weights, cases: Vec::new() };
         if let Lowering::Done(lowered) = lowering {
             let may_change = session.model.inputs().iter().any(|port| port.optional);
             let weights = if may_change { session.weights.clone() } else { std::mem::take(&mut session.weights) };
-            let case = Case::new(&session.context, lowered, session.settings.clone(), weights, pause).await?;
+            let case = session.case(lowered, session.settings.clone(), weights, pause).await?;
             session.cases.push(case);
         }
         Ok(session)
@@ -83,11 +93,19 @@ impl Session {
         let Some(case) = self.cases.last_mut() else { bail!(Internal, "the model has no executable") };
 
         let contents = Contents::Host(Box::new(call.entropy.to_le_bytes().to_vec()));
-        let entropy = Array { dtype: DType::U32, shape: Vec::new(), contents };
+        let entropy = Array::new(DType::U32, &[], contents);
         let mut inputs = case.inputs.iter().map(|name| input_named(&fed, name)).collect::<Result<Vec<_>>>()?;
         inputs.extend(case.is_random.then_some(Input { array: &entropy, channels_last: false }));
-        let arrays = case.executable.run(&inputs, &requests, call.pause, probe).await?;
+        let arrays = case.executable.run(&inputs, &requests, call, probe).await?;
         Ok(requests.iter().map(|request| self.model.outputs()[request.output].name.clone()).zip(arrays).collect())
+    }
+
+    pub fn retune(&mut self, tuning: Tuning) {
+        self.tuning = tuning;
+        for Case { executable, .. } in &mut self.cases {
+            executable.queue.library.tuning = tuning;
+            executable.release();
+        }
     }
 
     pub fn explain(&self, stage: Stage) -> Result<String> {
@@ -113,7 +131,7 @@ impl Session {
         loop {
             let needs = match self.model.lower(&specialisation)? {
                 Lowering::Done(done) => {
-                    return Case::new(&self.context, done, specialisation, self.weights.clone(), pause).await;
+                    return self.case(done, specialisation, self.weights.clone(), pause).await;
                 }
                 Lowering::Needs(needs) => needs,
             };
@@ -128,11 +146,9 @@ impl Session {
             }
         }
     }
-}
 
-impl Case {
-    async fn new(
-        context: &Rc<Context>,
+    async fn case(
+        &self,
         Lowered { program, inputs, is_random, .. }: Lowered,
         specialisation: Specialisation,
         weights: Weights,
@@ -142,7 +158,7 @@ impl Case {
             specialisation,
             inputs,
             is_random,
-            executable: Executable::new(context, program, weights, pause).await?,
+            executable: Executable::new(&self.context, program, weights, self.tuning, pause).await?,
         })
     }
 }

@@ -4,7 +4,7 @@ use crate::dialect::DIALECT;
 use crate::schedules::{attention, matmul};
 use crate::{Tier, frame};
 use weft_compiler::schedules::tiling::Matrices;
-use weft_compiler::{Dialect, IsConstant, Kernel, Target, schedules};
+use weft_compiler::{Dialect, IsConstant, Kernel, Target, Tuning, schedules};
 use weft_ir::{Node, Op, Result, Symbols, ensure};
 
 /// Up to this many rows, taking them one by one is quicker than filling a tile.
@@ -30,7 +30,7 @@ impl Target for Cpu {
         matmul::prepare(node, is_constant)
     }
 
-    fn variant(&self, node: &Node, symbols: &Symbols) -> u32 {
+    fn variant(&self, node: &Node, symbols: &Symbols, _tuning: Tuning) -> u32 {
         let rows = match &node.op {
             Op::MatMul(op) => Matrices::new(&node.value, op.right.uses()).rows(),
             Op::Attention(op) => Matrices::new(&node.value, op.key.uses() | op.value.uses()).rows(),

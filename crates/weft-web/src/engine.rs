@@ -2,14 +2,16 @@
 
 use crate::cpu::{self, CpuDevice};
 use crate::gpu::GpuDevice;
-use crate::js::{Answer, list, number, object, text};
+use crate::js::{Answer, field, list, number, numbers, object, text};
+use crate::kernel::Kernel;
 use crate::loader::Loader;
-use crate::tensors::{Residents, array_of, to_wire};
+use crate::tensors::{Residents, array_of, make_resident, read_all, to_wire};
+use std::any::Any;
 use std::cell::OnceCell;
 use std::rc::Rc;
 use wasm_bindgen::prelude::*;
-use weft_ir::Result;
-use weft_runtime::{Array, Bytes, Contents, Context};
+use weft_ir::{Result, error};
+use weft_runtime::{Array, Contents, Context};
 use weft_wasm::Tier;
 
 #[wasm_bindgen]
@@ -19,6 +21,7 @@ pub struct Engine {
     cpu: OnceCell<Rc<Context>>,
     tier: Tier,
     info: JsValue,
+    why_no_gpu: String,
     pub(crate) residents: Rc<Residents>,
 }
 
@@ -27,15 +30,24 @@ impl Engine {
     pub async fn create(options: JsValue, pool: cpu::ThreadPool) -> Answer<Engine> {
         let (backend, mut reasons) = (text(&options, "backend").unwrap_or("auto".into()), Vec::new());
         let tier = cpu::best_tier(text(&options, "tier").and_then(|name| Tier::from_name(&name)), &mut reasons)?;
-        let mut engine =
-            Engine { gpu: None, cpu: OnceCell::new(), tier, info: JsValue::NULL, residents: Rc::default() };
+        let mut engine = Engine {
+            gpu: None,
+            cpu: OnceCell::new(),
+            tier,
+            info: JsValue::NULL,
+            why_no_gpu: "this runtime was made for the wasm back end".into(),
+            residents: Rc::default(),
+        };
         let (mut adapter, mut threads) = (JsValue::NULL, 1);
         if backend != "wasm" {
             match GpuDevice::open(&options, backend == "webgpu").await {
                 Ok((device, description)) => {
                     (engine.gpu, adapter) = (Some(Context::new(Box::new(device))), description)
                 }
-                Err(error) if backend == "auto" => reasons.insert(0, error.message().into()),
+                Err(error) if backend == "auto" => {
+                    engine.why_no_gpu = error.message().into();
+                    reasons.insert(0, error.message().into());
+                }
                 Err(error) => return Err(error.into()),
             }
         }
@@ -60,7 +72,7 @@ impl Engine {
         let total = |figure: fn(&Context) -> u64| {
             self.gpu.iter().chain(self.cpu.get()).map(|context| figure(context)).sum::<u64>()
         };
-        object! { "kernelsCompiled": total(Context::kernels_compiled) as f64, "bytesHeld": total(Context::bytes_held) as f64 }
+        object! { "kernelsCompiled": total(Context::kernels_compiled) as f64, "bytesHeld": total(Context::bytes_held) as f64, "tensors": self.residents.count() as u32, "engineBytes": memory_size() }
     }
 
     pub fn loader(&self, options: JsValue) -> Answer<Loader> {
@@ -68,27 +80,68 @@ impl Engine {
         Ok(Loader::new(&self.context(is_on_gpu)?, is_on_gpu, &options, &self.residents))
     }
 
-    /// Makes a resident tensor.
-    pub async fn upload(&self, handle: u32, tensor: JsValue) -> Answer<()> {
+    #[wasm_bindgen(js_name = requireGpu)]
+    pub fn require_gpu(&self) -> Answer<()> {
+        Ok(self.required_gpu().map(drop)?)
+    }
+
+    pub async fn kernel(&self, description: JsValue) -> Answer<Kernel> {
+        Ok(Kernel::new(self.required_gpu()?, &description, &self.residents).await?)
+    }
+
+    /// Makes a resident tensor, of bytes or of a `GPUBuffer`. The next read reports a GPU's lack of memory.
+    pub fn upload(&self, handle: u32, tensor: JsValue) -> Answer<()> {
         let (array, context) = (array_of(&tensor, &self.residents)?, self.context(self.gpu.is_some())?);
-        let buffer = context.allocate(array.byte_length())?;
-        if let Contents::Host(bytes) = &array.contents {
-            buffer.write(0, Bytes::Host(&**bytes))?;
+        let buffer = field(&tensor, "buffer");
+        if buffer.is_undefined() {
+            self.residents.share(handle.into(), make_resident(array, &context)?);
+        } else {
+            let buffer = context.adopt(gpu_of(&context)?.borrow_buffer(buffer)?, 0);
+            self.residents.set(handle.into(), Array::new(array.dtype, &array.shape, Contents::Resident(buffer)));
         }
-        // A GPU tells of a failed allocation only now.
-        context.device.read(&[]).await?;
-        self.residents.set(
-            handle.into(),
-            Array { dtype: array.dtype, shape: array.shape.clone(), contents: Contents::Resident(buffer) },
-        );
         Ok(())
     }
 
-    pub async fn read(&self, handle: u32) -> Answer<JsValue> {
+    /// Waits for all work so far, and gives these tensors with their bytes.
+    pub async fn read(&self, handles: JsValue) -> Answer<JsValue> {
+        let arrays = numbers(&handles).into_iter().map(|handle| self.residents.get(handle as u64));
+        let copies = read_all(&arrays.collect::<Result<Vec<_>>>()?, &self.context(self.gpu.is_some())?).await?;
+        Ok(list(copies.iter().map(|array| to_wire("", array))))
+    }
+
+    /// Forgets the work that a failure cut short.
+    pub async fn recover(&self) {
+        if let Some(context) = &self.gpu {
+            _ = context.read(&[]).await;
+        }
+    }
+
+    /// Gives the first `length` rows of a cache, or else all of a tensor, another handle.
+    pub fn alias(&self, handle: u32, new: u32, length: Option<u32>) -> Answer<JsValue> {
+        let whole = self.residents.get(handle.into())?;
+        let part = length.map(|length| whole.truncated(length as usize)).transpose()?.map_or(whole, Rc::new);
+        self.residents.share(new.into(), part.clone());
+        Ok(to_wire("", &part))
+    }
+
+    /// A tensor with where it is: a view of the CPU's memory, or a `GPUBuffer` with its device and the encoder whose
+    /// commands follow all work so far.
+    pub fn expose(&self, handle: u32) -> Answer<JsValue> {
         let array = self.residents.get(handle.into())?;
-        let Contents::Resident(buffer) = &array.contents else { return Ok(to_wire("", &array)) };
-        let contents = Contents::Host(buffer.read(array.byte_length()).await?);
-        Ok(to_wire("", &Array { dtype: array.dtype, shape: array.shape.clone(), contents }))
+        let (Contents::Resident(buffer), 0) = (&array.contents, array.leading) else {
+            return Err(
+                error!(InvalidArgument, "a key-value cache is stored in an order of its own. Read it instead").into()
+            );
+        };
+        let place = match (&*buffer.context.device as &dyn Any).downcast_ref::<CpuDevice>() {
+            Some(cpu) => object! { "view": cpu.view(buffer.id, array.byte_length())? },
+            None => gpu_of(&buffer.context)?.expose(buffer.id)?,
+        };
+        Ok(js_sys::Object::assign(
+            place.unchecked_ref::<js_sys::Object>(),
+            to_wire("", &array).unchecked_ref::<js_sys::Object>(),
+        )
+        .into())
     }
 
     pub fn release(&self, handle: u32) {
@@ -97,6 +150,10 @@ impl Engine {
 }
 
 impl Engine {
+    fn required_gpu(&self) -> Result<&Rc<Context>> {
+        self.gpu.as_ref().ok_or_else(|| error!(WebGpuUnavailable, "a kernel needs WebGPU, but {}", self.why_no_gpu))
+    }
+
     fn context(&self, is_on_gpu: bool) -> Result<Rc<Context>> {
         if let Some(context) = if is_on_gpu { self.gpu.as_ref() } else { self.cpu.get() } {
             return Ok(context.clone());
@@ -104,4 +161,14 @@ impl Engine {
         let context = Context::new(Box::new(CpuDevice::alone(self.tier)?));
         Ok(self.cpu.get_or_init(|| context).clone())
     }
+}
+
+pub fn gpu_of(context: &Context) -> Result<&GpuDevice> {
+    (&*context.device as &dyn Any)
+        .downcast_ref()
+        .ok_or_else(|| error!(WebGpuUnavailable, "this needs the webgpu back end"))
+}
+
+fn memory_size() -> JsValue {
+    field(&field(&wasm_bindgen::memory(), "buffer"), "byteLength")
 }

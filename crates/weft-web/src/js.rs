@@ -62,6 +62,10 @@ pub fn texts(array: &JsValue) -> Vec<String> {
     items(array).iter().filter_map(JsValue::as_string).collect()
 }
 
+pub fn numbers(array: &JsValue) -> Vec<f64> {
+    items(array).iter().filter_map(JsValue::as_f64).collect()
+}
+
 /// An object's own properties.
 pub fn entries(object: &JsValue) -> Vec<(String, JsValue)> {
     let names = object.dyn_ref::<Object>().map_or_else(Vec::new, |object| texts(&Object::keys(object)));

@@ -6,6 +6,7 @@ mod engine;
 mod gpu;
 mod halves;
 mod js;
+mod kernel;
 mod loader;
 mod model;
 mod table;

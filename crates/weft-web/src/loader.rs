@@ -1,7 +1,9 @@
 //! Takes a model's files in pieces, and makes a model of them.
 
-use crate::js::{Answer, HostPause, dictionary, entries, field, list, object};
-use crate::model::{Model, ports};
+use crate::engine::gpu_of;
+use crate::js::{Answer, HostPause, dictionary, entries, field, list, object, texts};
+use crate::kernel::{Kernel, Pipeline};
+use crate::model::{Model, ports, tuning_of};
 use crate::tensors::Residents;
 use js_sys::Function;
 use std::rc::Rc;
@@ -15,7 +17,10 @@ pub struct Loader {
     decoder: Decoder,
     file: Option<weft_onnx::Model>,
     parking: Parking,
+    options: JsValue,
     settings: Specialisation,
+    /// Those of the custom operators.
+    pipelines: Vec<Rc<Pipeline>>,
     is_on_gpu: bool,
     residents: Rc<Residents>,
 }
@@ -30,13 +35,16 @@ impl Loader {
         let settings = Specialisation {
             dimensions: sizes.filter_map(|(name, size)| Some((name, size.as_f64()? as usize))).collect(),
             separate_dimensions: field(options, "separateDimensions").is_truthy(),
+            last_only: texts(&field(options, "lastOnly")),
             ..Specialisation::default()
         };
         Loader {
             decoder: Decoder::new(),
             file: None,
             parking: Parking::new(context),
+            options: options.clone(),
             settings,
+            pipelines: Vec::new(),
             is_on_gpu,
             residents: residents.clone(),
         }
@@ -49,6 +57,13 @@ impl Loader {
 
 #[wasm_bindgen]
 impl Loader {
+    pub fn define(&mut self, kernel: &Kernel, operator: JsValue) -> Answer<()> {
+        gpu_of(&self.parking.context).map_err(|error| error.within("a custom operator"))?;
+        self.settings.operators.push(kernel.pipeline.operator(&operator));
+        self.pipelines.push(kernel.pipeline.clone());
+        Ok(())
+    }
+
     pub fn push(&mut self, chunk: &[u8]) -> Answer<()> {
         Ok(self.decoder.push(chunk, &mut self.parking)?)
     }
@@ -82,13 +97,21 @@ impl Loader {
             "opsets": dictionary(file.opsets().iter().map(|(domain, version)| (domain.into(), (*version as f64).into()))),
             "operators": dictionary(file.operator_counts().into_iter().map(|(name, count)| (name.into(), (count as u32).into()))),
             "unsupported": list(file.unsupported()),
+            "nodes": list(file.nodes().map(|(operator, name, outputs)| {
+                object! { "operator": operator, "name": name, "outputs": list(outputs.iter().filter(|name| !name.is_empty())) }
+            })),
         })
     }
 
     pub async fn compile(&mut self, pause: Function) -> Answer<Model> {
-        let (file, empty) = (self.file.take().ok_or_else(unfinished)?, Parking::new(&self.parking.context));
+        let (mut file, empty) = (self.file.take().ok_or_else(unfinished)?, Parking::new(&self.parking.context));
+        let outputs = field(&self.options, "outputs");
+        if !outputs.is_undefined() {
+            file.choose_outputs(&texts(&outputs))?;
+        }
+        let tuning = tuning_of(&self.options)?;
         let parking = std::mem::replace(&mut self.parking, empty);
-        let session = Session::new(file, parking, self.settings.clone(), &HostPause::new(pause)).await?;
-        Ok(Model::new(session, self.is_on_gpu, &self.residents))
+        let session = Session::new(file, parking, self.settings.clone(), tuning, &HostPause::new(pause)).await?;
+        Ok(Model::new(session, self.pipelines.clone(), self.is_on_gpu, &self.residents))
     }
 }

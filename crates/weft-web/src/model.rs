@@ -1,17 +1,21 @@
 //! A compiled model.
 
 use crate::js::{Answer, HostPause, field, items, list, now, number, object, text, texts};
+use crate::kernel::Pipeline;
 use crate::tensors::{Residents, feeds, to_wire};
 use js_sys::Function;
 use std::rc::Rc;
 use wasm_bindgen::prelude::*;
+use weft_compiler::Tuning;
 use weft_ir::Result;
 use weft_onnx::{Extent, Port};
-use weft_runtime::{Array, Call, Measure, Probe, Session, Stage};
+use weft_runtime::{Array, Call, Context, Measure, Probe, Session, Stage};
 
 #[wasm_bindgen]
 pub struct Model {
     session: Session,
+    /// The custom operators' kernels, which live as long as the model.
+    _pipelines: Vec<Rc<Pipeline>>,
     is_on_gpu: bool,
     residents: Rc<Residents>,
 }
@@ -34,9 +38,15 @@ fn kept(request: &JsValue) -> (Vec<String>, Vec<u64>) {
     entries.iter().filter_map(|entry| Some((text(entry, "name")?, number(entry, "handle")? as u64))).unzip()
 }
 
+pub fn tuning_of(options: &JsValue) -> Result<Tuning> {
+    let name = text(options, "tuning").unwrap_or("balanced".into());
+    Tuning::from_name(&name)
+        .ok_or_else(|| weft_ir::error!(InvalidArgument, "there is no tuning \"{name}\". Take one from model.tune"))
+}
+
 impl Model {
-    pub fn new(session: Session, is_on_gpu: bool, residents: &Rc<Residents>) -> Model {
-        Model { session, is_on_gpu, residents: residents.clone() }
+    pub fn new(session: Session, pipelines: Vec<Rc<Pipeline>>, is_on_gpu: bool, residents: &Rc<Residents>) -> Model {
+        Model { session, _pipelines: pipelines, is_on_gpu, residents: residents.clone() }
     }
 
     async fn call(
@@ -48,7 +58,15 @@ impl Model {
         let (feeds, outputs) = (feeds(&field(request, "inputs"), &self.residents)?, field(request, "outputs"));
         let outputs = (!outputs.is_undefined()).then(|| texts(&outputs));
         let (entropy, pause) = ((js_sys::Math::random() * f64::from(u32::MAX)) as u32, HostPause::new(pause));
-        let call = Call { feeds: &feeds, outputs: outputs.as_deref(), keep: &kept(request).0, entropy, pause: &pause };
+        let is_deferred = self.is_on_gpu && field(request, "deferred").is_truthy();
+        let call = Call {
+            feeds: &feeds,
+            outputs: outputs.as_deref(),
+            keep: &kept(request).0,
+            entropy,
+            is_deferred,
+            pause: &pause,
+        };
         self.session.run(&call, probe).await
     }
 }
@@ -62,7 +80,8 @@ impl Model {
 
     pub async fn run(&mut self, request: JsValue, pause: Function) -> Answer<JsValue> {
         let ((names, handles), outputs) = (kept(&request), self.call(&request, pause, None).await?);
-        let wires = list(outputs.iter().map(|(name, array)| to_wire(name, array)));
+        let is_deferred = field(&request, "deferred").is_truthy();
+        let wires = list(outputs.iter().filter(|_| !is_deferred).map(|(name, array)| to_wire(name, array)));
         for (name, array) in outputs {
             if let Some(place) = names.iter().position(|kept| *kept == name) {
                 self.residents.set(handles[place], array);
@@ -73,17 +92,17 @@ impl Model {
 
     /// Runs once, and times its phases, its whole work on the device, or each step `repeats` times over.
     pub async fn measure(&mut self, request: JsValue, pause: Function) -> Answer<JsValue> {
-        let measure = match text(&request, "measure").as_deref() {
-            Some("phases") => Measure::Phases,
-            Some("whole") => Measure::Whole,
-            _ => Measure::Steps(number(&request, "repeats").unwrap_or(1.0) as u32),
+        let mut probe = match probe_for(&request, &self.session.context) {
+            Ok(probe) => probe,
+            Err(untimed) => return Ok(untimed),
         };
-        if let Some(reason) = self.session.context.device.why_untimed().filter(|_| measure != Measure::Phases) {
-            return Ok(object! { "untimed": reason });
-        }
-        let mut probe = Probe::new(measure, now);
         self.call(&request, pause, Some(&mut probe)).await?;
         Ok(describe_probe(&probe))
+    }
+
+    pub fn retune(&mut self, request: JsValue) -> Answer<()> {
+        self.session.retune(tuning_of(&request)?);
+        Ok(())
     }
 
     pub fn explain(&self, stage: &str) -> Answer<String> {
@@ -93,6 +112,17 @@ impl Model {
             _ => Stage::Code,
         })?)
     }
+}
+
+/// Or else the answer that says why the device cannot be timed.
+pub fn probe_for(request: &JsValue, context: &Context) -> Result<Probe, JsValue> {
+    let measure = match text(request, "measure").as_deref() {
+        Some("phases") => Measure::Phases,
+        Some("whole") => Measure::Whole,
+        _ => Measure::Steps(number(request, "repeats").unwrap_or(1.0) as u32),
+    };
+    let obstacle = context.device.why_untimed().filter(|_| measure != Measure::Phases);
+    obstacle.map_or_else(|| Ok(Probe::new(measure, now)), |reason| Err(object! { "untimed": reason }))
 }
 
 pub fn describe_probe(probe: &Probe) -> JsValue {

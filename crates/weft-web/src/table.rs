@@ -25,12 +25,20 @@ impl<T> Table<T> {
     }
 
     pub fn set(&self, number: u64, entry: T) {
+        self.share(number, Rc::new(entry));
+    }
+
+    pub fn share(&self, number: u64, entry: Rc<T>) {
         // Dropped after the borrow ends, since an entry may free others.
-        let _old = self.entries.borrow_mut().insert(number, Rc::new(entry));
+        let _old = self.entries.borrow_mut().insert(number, entry);
     }
 
     pub fn get(&self, number: u64) -> Result<Rc<T>> {
         self.entries.borrow().get(&number).cloned().ok_or_else(|| error!(Disposed, "it has been disposed"))
+    }
+
+    pub fn count(&self) -> usize {
+        self.entries.borrow().len()
     }
 
     pub fn remove(&self, number: u64) -> Option<Rc<T>> {

@@ -1,12 +1,12 @@
 //! Tensors as they cross to and from JavaScript: with their bytes, or with the handle of a resident one.
 
 use crate::bytes::{JsBytes, to_array};
-use crate::js::{field, items, list, number, object, text};
+use crate::js::{field, items, list, number, numbers, object, text};
 use crate::table::Table;
 use std::rc::Rc;
 use wasm_bindgen::prelude::*;
 use weft_ir::{DType, MAX_ELEMENTS, MAX_RANK, Result, ensure, error};
-use weft_runtime::{Array, Bytes, Contents, Feed};
+use weft_runtime::{Array, Bytes, Contents, Context, Feed, HostBytes};
 
 /// Resident tensors, by the handles that the client picks.
 pub type Residents = Table<Array>;
@@ -14,7 +14,7 @@ pub type Residents = Table<Array>;
 pub fn form_of(wire: &JsValue) -> Result<(DType, Vec<usize>)> {
     let name = text(wire, "dtype").unwrap_or_default();
     let dtype = DType::from_name(&name).ok_or_else(|| error!(WrongType, "there is no type \"{name}\""))?;
-    let sizes: Vec<f64> = items(&field(wire, "shape")).iter().filter_map(JsValue::as_f64).collect();
+    let sizes = numbers(&field(wire, "shape"));
     let is_small =
         sizes.len() <= MAX_RANK && sizes.iter().map(|size| size.max(1.0)).product::<f64>() <= MAX_ELEMENTS as f64;
     ensure!(is_small, LimitExceeded, "a tensor may have up to {MAX_RANK} axes and {MAX_ELEMENTS} elements");
@@ -25,8 +25,46 @@ pub fn array_of(wire: &JsValue, residents: &Residents) -> Result<Rc<Array>> {
     if let Some(handle) = number(wire, "handle") {
         return residents.get(handle as u64);
     }
-    let ((dtype, shape), bytes) = (form_of(wire)?, JsBytes(field(wire, "bytes").unchecked_into()));
-    Ok(Rc::new(Array { dtype, shape, contents: Contents::Host(Box::new(bytes)) }))
+    let ((dtype, shape), bytes) = (form_of(wire)?, field(wire, "bytes"));
+    let bytes: Box<dyn HostBytes> =
+        if bytes.is_undefined() { Box::new(Vec::new()) } else { Box::new(JsBytes(bytes.unchecked_into())) };
+    Ok(Rc::new(Array::new(dtype, &shape, Contents::Host(bytes))))
+}
+
+/// A tensor without bytes becomes a fresh buffer, which on a GPU holds zeros.
+pub fn make_resident(array: Rc<Array>, context: &Rc<Context>) -> Result<Rc<Array>> {
+    match &array.contents {
+        Contents::Resident(buffer) => {
+            let is_here = Rc::ptr_eq(&buffer.context, context);
+            ensure!(is_here, InvalidArgument, "it is on the other back end. Read it, and pass its data");
+            Ok(array)
+        }
+        Contents::Host(bytes) => {
+            let buffer = context.allocate(array.byte_length())?;
+            buffer.write(0, Bytes::Host(&**bytes))?;
+            Ok(Rc::new(Array::new(array.dtype, &array.shape, Contents::Resident(buffer))))
+        }
+    }
+}
+
+/// Waits for a device's work, and copies these tensors to the host. Those on that device take one mapping.
+pub async fn read_all(arrays: &[Rc<Array>], context: &Rc<Context>) -> Result<Vec<Array>> {
+    let direct = |array: &Array| match &array.contents {
+        Contents::Resident(buffer) if array.leading == 0 && Rc::ptr_eq(&buffer.context, context) => {
+            Some((buffer.id, array.byte_length()))
+        }
+        _ => None,
+    };
+    let buffers: Vec<_> = arrays.iter().filter_map(|array| direct(array)).collect();
+    let (mut contents, mut copies) = (context.read(&buffers).await?.into_iter(), Vec::new());
+    for array in arrays {
+        let bytes = match direct(array).and_then(|_| contents.next()) {
+            Some(bytes) => bytes,
+            None => Box::new(array.to_vec().await?),
+        };
+        copies.push(Array::new(array.dtype, &array.shape, Contents::Host(bytes)));
+    }
+    Ok(copies)
 }
 
 pub fn feeds(wires: &JsValue, residents: &Residents) -> Result<Vec<Feed>> {

@@ -2,7 +2,7 @@
 
 use crate::print::expand;
 use crate::schedules::{attention, matmul, one_row};
-use weft_compiler::{Dialect, IsConstant, Kernel, Target, schedules};
+use weft_compiler::{Dialect, IsConstant, Kernel, Target, Tuning, schedules};
 use weft_ir::{Node, Op, Result, Symbols};
 
 /// The device's limits. The default is what every WebGPU device offers.
@@ -36,9 +36,9 @@ impl Target for Gpu {
         matmul::prepare(node, is_constant)
     }
 
-    fn variant(&self, node: &Node, symbols: &Symbols) -> u32 {
+    fn variant(&self, node: &Node, symbols: &Symbols, tuning: Tuning) -> u32 {
         match &node.op {
-            Op::MatMul(op) => matmul::variant(&node.value, op, symbols),
+            Op::MatMul(op) => matmul::variant(&node.value, op, symbols, tuning),
             Op::Attention(op) => attention::variant(&node.value, op, self.shared_bytes, symbols),
             _ => schedules::variant(self.dialect(), node, symbols),
         }

@@ -83,7 +83,7 @@ fn is_worthwhile(node: &Node, body: &Expr, reader: &Node, dialect: Dialect, reac
     let is_cheap = || body.parts().len() <= CHEAP_PARTS && body.loads().len() <= 3 && !is_costly(body);
     let is_narrow_work = || is_cheap() && !body.uses().checks && body.parts().iter().all(|part| !part.ty().is_64_bit());
     match &reader.op {
-        Op::Map(_) if varies_along(rank) => true,
+        Op::Map(_) | Op::Append { .. } if varies_along(rank) => true,
         _ if reach == Reach::Maps => false,
         Op::Map(_) => is_narrow_work(),
         Op::Normalise { .. } => body.parts().len() <= MOST_PARTS / 4 && (varies_along(rank) || is_narrow_work()),

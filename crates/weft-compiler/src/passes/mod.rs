@@ -1,5 +1,6 @@
 //! Graph passes, in the order in which they run.
 
+mod appends;
 mod attention;
 mod columns;
 mod convolution;
@@ -8,6 +9,7 @@ mod inline;
 mod layout;
 mod operand_limit;
 mod rows;
+mod selections;
 mod siblings;
 mod views;
 
@@ -18,8 +20,9 @@ use std::rc::Rc;
 use weft_ir::{DType, Expr, Graph, Key, Node, Op, Result, Value, ValueId, axes, codec, regroup};
 
 /// Afterwards no Conv is left, and each node that computes is one step, unless it is an [`crate::alias_of`].
-/// Inputs and outputs keep their order, types and shapes.
-pub fn optimise(graph: Graph, target: &dyn Target) -> Result<Graph> {
+/// Inputs and outputs keep their order, types and shapes, but for the axis that each of [`Graph::appends`] moves.
+pub fn optimise(mut graph: Graph, target: &dyn Target) -> Result<Graph> {
+    appends::recognise(&mut graph);
     optimise_within(graph, target, &mut Constants::default())
 }
 
@@ -30,6 +33,7 @@ fn optimise_within(mut graph: Graph, target: &dyn Target, constants: &mut Consta
     inline::inline(&mut graph, constants, dialect, Reach::Maps);
     epilogues::fuse(&mut graph, constants, dialect);
     views::dissolve(&mut graph, constants);
+    selections::narrow(&mut graph);
     inline::inline(&mut graph, constants, dialect, Reach::Everything);
     attention::recognise(&mut graph, dialect);
     if target.merges_siblings() {

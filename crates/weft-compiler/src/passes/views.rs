@@ -40,7 +40,7 @@ pub fn dissolve(graph: &mut Graph, constants: &mut Constants) {
 }
 
 fn restored(node: &Node, constants: &Constants) -> Option<[Node; 2]> {
-    if constants.has(&node.value) {
+    if constants.has(&node.value) || matches!(node.op, Op::Append { .. }) {
         return None;
     }
     // Half precision is for storage. Between kernels it would round, or overflow, to no purpose.

@@ -3,24 +3,38 @@
 use super::positions::{Joined, Positions};
 use crate::kernel::{VECTOR_WIDTH, component};
 use crate::{Dialect, Kernel};
-use weft_ir::{DType, Dim, Expr, Index, Type, Value, codec, flatten, unflatten};
+use weft_ir::{DType, Dim, Expr, Index, Type, Value, axes, codec, element_count, flatten, unflatten};
 
 pub fn map(dialect: Dialect, result: &Value, body: &Expr) -> Kernel {
-    let joined = Joined::new(0, result.shape(), &[body]);
+    rows_from(dialect, result, &Dim::ZERO, body)
+}
+
+/// Leaves the rows before `first` as they are. Those of a narrow type must then end on a word.
+pub fn rows_from(dialect: Dialect, result: &Value, first: &Dim, body: &Expr) -> Kernel {
+    let (mut shape, mut start, mut body) = (result.shape().to_vec(), Dim::ZERO, body.clone());
+    if *first != 0 {
+        shape[0] = (&shape[0] - first).max(0);
+        start = first * element_count(&shape[1..]);
+        let mut at = axes(0, &shape);
+        at[0] = &at[0] + first;
+        body = body.at(&at);
+    }
+    let joined = Joined::new(0, &shape, &[&body]);
     let cost = Dim::from(body.parts().len().div_ceil(8));
     if result.dtype().is_narrow() {
-        return narrow(dialect, result, body, &joined, cost);
+        return narrow(dialect, result, &start, &body, &joined, cost);
     }
     let vectors = !body.ty().is_64_bit();
     Positions { dialect, name: "map", result, shape: &joined.shape, vectors, cost }.each(&mut |k, at| {
         let at = joined.spread(at);
-        k.store(result, &at, &body.at(&at));
+        let elements = k.view(result, result.dtype(), &[result.element_count()]);
+        k.store(&elements, &[&start + flatten(&at, &shape)], &body.at(&at));
     })
 }
 
 /// Writes whole 32-bit words, which is all that a GPU can do.
-fn narrow(dialect: Dialect, result: &Value, body: &Expr, joined: &Joined, cost: Dim) -> Kernel {
-    let (bits, count) = (result.dtype().bits() as usize, result.element_count());
+fn narrow(dialect: Dialect, result: &Value, start: &Dim, body: &Expr, joined: &Joined, cost: Dim) -> Kernel {
+    let (bits, count) = (result.dtype().bits() as usize, element_count(&joined.shape));
     let (per_word, encoded) = (32 / bits, codec::encode(result.dtype(), body));
     let (words, per_item) = ([count.div_ceil(per_word)], per_word.max(VECTOR_WIDTH));
     let positions =
@@ -35,7 +49,7 @@ fn narrow(dialect: Dialect, result: &Value, body: &Expr, joined: &Joined, cost: 
                 k.update(packed, |held| held | element << (slot * bits));
             });
             let (packed, view) = (k.get(packed), k.view(result, DType::U32, &words));
-            k.store(&view, word, &packed);
+            k.store(&view, &[start / per_word + &word[0]], &packed);
         });
     };
     items.push(whole);
@@ -46,7 +60,8 @@ fn narrow(dialect: Dialect, result: &Value, body: &Expr, joined: &Joined, cost: 
             at[item.len() - 1] = &item[item.len() - 1] * per_item + offset + component();
             elements.extend(k.components(&encoded.at(&joined.spread(&at))));
         }
-        let (first, view) = (flatten(item, &items) * (per_item / per_word), k.view(result, DType::U32, &words));
+        let (first, view) =
+            (start / per_word + flatten(item, &items) * (per_item / per_word), k.view(result, DType::U32, &words));
         for (word, parts) in elements.chunks(per_word).enumerate() {
             let shifted = parts.iter().enumerate().map(|(slot, part)| part << Index::from(slot * bits));
             k.store(&view, &[&first + word], &shifted.fold(Expr::zero(Type::U32), |packed, part| packed | part));

@@ -34,6 +34,7 @@ pub fn kernels(dialect: Dialect, node: &Node, variant: u32) -> Result<Vec<Kernel
     let result = &node.value;
     Ok(vec![match &node.op {
         Op::Map(body) => map::map(dialect, result, body),
+        Op::Append { kept, body } => map::rows_from(dialect, result, kept, body),
         Op::Reduce(op) => reduce::reduce(dialect, result, op, variant),
         Op::MatMul(op) => {
             let (window, term, epilogue) = (op.depth.clone(), &op.left * &op.right, op.epilogue.clone());

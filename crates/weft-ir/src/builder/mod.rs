@@ -51,13 +51,13 @@ impl Builder {
 
     pub fn symbol(&mut self, signed: bool) -> Symbol {
         self.symbol_count += 1;
-        Symbol { id: self.symbol_count - 1, signed }
+        Symbol { id: Symbol::IN_PLACE.id + self.symbol_count, signed }
     }
 
     /// Whether a size holds `first` or a symbol made after it.
     pub fn holds_symbols_from(&self, first: Symbol, size: &Dim) -> bool {
         let mut later = Symbols::default();
-        (first.id..self.symbol_count).for_each(|id| later.set(Symbol { id, signed: false }, 1));
+        (first.id..=self.symbol_count).for_each(|id| later.set(Symbol { id, signed: false }, 1));
         crate::Substitution::new().symbols(&later).index(size) != *size
     }
 
@@ -122,6 +122,13 @@ impl Builder {
     pub fn fault(&mut self, message: &str) -> u32 {
         self.faults.push(format!("{}: {message}", self.origin));
         self.faults.len() as u32 - 1
+    }
+
+    /// Like [`Self::fault`], but one number serves every node, so that their equal kernels are shared.
+    pub fn common_fault(&mut self, message: &str) -> u32 {
+        let number = self.faults.iter().position(|known| known == message).unwrap_or(self.faults.len());
+        self.faults.extend((number == self.faults.len()).then(|| message.into()));
+        number as u32
     }
 
     /// Demands a closed condition: now if it is constant, else when the model runs. Each `{}` in the message takes

@@ -15,6 +15,7 @@ pub fn evaluate(program: &Program, parked: &[Vec<u8>], inputs: &[Tensor]) -> Res
     for (value, tensor) in program.graph.inputs.iter().zip(inputs) {
         ensure!(value.dtype() == tensor.dtype, WrongType, "expected {value}, got {}", tensor.dtype);
     }
+    machine.symbols.set(crate::Symbol::IN_PLACE, 0);
     let outputs = machine.run(&program.graph, inputs.iter().map(Array::from_tensor).collect())?;
     Ok(outputs.iter().map(|array| Tensor::from_scalars(array.dtype, &array.shape, &array.elements)).collect())
 }

@@ -43,7 +43,7 @@ impl Machine<'_> {
         let (rows, row_length) = shape.split_last().map_or((shape, 1), |(last, rows)| (rows, *last));
         let mut out: Vec<Scalar> = Vec::new();
         match &node.op {
-            Op::Map(body) => return each(&|at| self.at(body, at, &[])),
+            Op::Map(body) | Op::Append { body, .. } => return each(&|at| self.at(body, at, &[])),
             Op::Reduce(op) => return reduce(op.combine, &op.term, &inner, &op.epilogue),
             Op::MatMul(op) => return reduce(Combine::Sum, &(&op.left * &op.right), &inner, &op.epilogue),
             Op::Attention(op) => return each(&|at| self.attend(op, at, inner[0], inner[1])),

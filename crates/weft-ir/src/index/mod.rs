@@ -22,6 +22,11 @@ pub struct Symbol {
     pub signed: bool,
 }
 
+impl Symbol {
+    /// 1 in a run that continues its caches where they are, and otherwise 0. See [`crate::Op::Append`].
+    pub const IN_PLACE: Symbol = Symbol { id: 0, signed: false };
+}
+
 /// The values of the symbols that are bound so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Symbols(Vec<Option<i64>>);

@@ -26,6 +26,9 @@ pub struct Specialisation {
     pub overridden: Vec<String>,
     /// Lets extents of one name differ, for a model that names them carelessly.
     pub separate_dimensions: bool,
+    /// The outputs of which only the last position along the second axis is wanted, as of a decoder's logits.
+    pub last_only: Vec<String>,
+    pub operators: Vec<crate::custom::CustomOperator>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -77,7 +80,7 @@ impl Specialisation {
 
 impl Model {
     pub fn lower(&self, specialisation: &Specialisation) -> Result<Lowering> {
-        self.check_supported()?;
+        self.check_supported(specialisation)?;
         self.check_external()?;
         let is_fed = |port: &&Port| !port.optional || specialisation.overridden.contains(&port.name);
         let ports: Vec<&Port> = self.inputs().iter().filter(is_fed).collect();
@@ -92,21 +95,35 @@ impl Model {
         let bindings = inputs.declare(&ports, &mut graph)?;
         let is_random = self.operator_counts().iter().any(|(name, _)| crate::operators::draws_numbers(name));
         let entropy = is_random.then(|| graph.input(DType::U32, &[])).transpose()?;
-        let context = Context::new(self, entropy);
+        let context = Context::new(self, entropy, &specialisation.operators);
         let items = match Scope::root(&context).lower(&self.graph, bindings, &mut graph) {
             Ok(items) => items,
             Err(error) => return inputs.needs(context.wanted.take(), error, &graph).map(Lowering::Needs),
         };
-        let outputs = items.iter().zip(self.outputs()).map(|(item, port)| {
-            item.tensor().cloned().map_err(|error| error.within(&format!("output \"{}\"", port.name)))
-        });
+        let output = |(item, port): (&Item, &Port)| {
+            let value = item.tensor().map_err(|error| error.within(&format!("output \"{}\"", port.name)))?;
+            if specialisation.last_only.contains(&port.name) {
+                last_position(value, &mut graph)
+            } else {
+                Ok(value.clone())
+            }
+        };
+        let outputs = items.iter().zip(self.outputs()).map(output).collect::<Result<_>>()?;
         Ok(Lowering::Done(Lowered {
-            program: graph.finish(outputs.collect::<Result<_>>()?),
+            program: graph.finish(outputs),
             inputs: inputs.declared.iter().map(|(port, _)| port.name.clone()).collect(),
             outputs: self.outputs().iter().map(|port| port.name.clone()).collect(),
             is_random,
         }))
     }
+}
+
+fn last_position(value: &Value, graph: &mut Builder) -> Result<Value> {
+    let [batch, length, width] = value.shape() else { bail!(Unsupported, "logits need 3 axes, not {}", value.rank()) };
+    graph.require(Dim::ZERO.less(length), weft_ir::Code::WrongShape, "there are no tokens", &[])?;
+    graph.generate(value.dtype().widened(), &[batch.clone(), Dim::ONE, width.clone()], |at| {
+        value.at(&[at[0].clone(), length - 1, at[2].clone()])
+    })
 }
 
 /// The program's inputs, and the symbols in their shapes.

@@ -1,6 +1,7 @@
 //! Walks a graph's nodes, keeping what each name stands for.
 
 use super::{Item, Node};
+use crate::custom::CustomOperator;
 use crate::model::{Function, Graph, NodeProto};
 use crate::{Model, operators};
 use rustc_hash::FxHashMap;
@@ -20,14 +21,22 @@ pub struct Context<'a> {
     pub wanted: Cell<Option<Value>>,
     /// What random operators without a seed start from.
     pub entropy: Option<Value>,
+    custom: &'a [CustomOperator],
     node_count: Cell<usize>,
 }
 
 impl<'a> Context<'a> {
-    pub fn new(model: &'a Model, entropy: Option<Value>) -> Self {
+    pub fn new(model: &'a Model, entropy: Option<Value>, custom: &'a [CustomOperator]) -> Self {
         let functions =
             model.functions.iter().enumerate().rev().map(|(position, function)| (&*function.name, position));
-        Context { model, entropy, functions: functions.collect(), wanted: Cell::new(None), node_count: Cell::new(0) }
+        Context {
+            model,
+            entropy,
+            custom,
+            functions: functions.collect(),
+            wanted: Cell::new(None),
+            node_count: Cell::new(0),
+        }
     }
 
     fn function(&self, node: &NodeProto) -> Option<&'a Function> {
@@ -106,6 +115,8 @@ impl<'a> Scope<'a> {
             let inputs = arguments.map(|(position, port)| (&*port.name, node.item(position).clone())).collect();
             let scope = Scope { call: Some((function, &node)), depth: self.depth + 1, ..Scope::root(self.context) };
             scope.lower(&function.body, inputs, graph)?
+        } else if let Some(custom) = self.context.custom.iter().find(|custom| custom.name == proto.operator) {
+            custom.lower(&node, graph)?
         } else {
             let operator = operators::find(&proto.operator);
             operator.ok_or_else(|| error!(UnsupportedOperator, "Weft lacks this operator"))?.lower(&node, graph)?

@@ -172,7 +172,7 @@ fn rotary_embedding(node: &Node, graph: &mut Builder) -> Result<Value> {
     let positions = node.optional(3).map(|positions| graph.broadcast_to(positions, &tokens)).transpose()?;
     let rows = if positions.is_some() { list![node.ranked(1, 2..=2)?.shape()[0]] } else { tokens };
     let tables = [1, 2].map(|position| graph.broadcast_to(node.input(position)?, &list![..rows, pairs]));
-    let ([cosines, sines], fault) = (tables, graph.fault(PAST_THE_TABLE));
+    let ([cosines, sines], fault) = (tables, graph.common_fault(PAST_THE_TABLE));
     let tables = [cosines?, sines?];
     let angle = |batch: &Index, place: &Index, pair: &Index| {
         let token = list![batch, place];

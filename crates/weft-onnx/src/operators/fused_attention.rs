@@ -109,7 +109,7 @@ fn rotated_by_tables(
     graph: &mut Builder,
 ) -> Result<Value> {
     let cosines = node.ranked(tables, 2..=2)?;
-    let (sines, fault) = (node.shaped(tables + 1, cosines.shape(), graph)?, graph.fault(PAST_THE_TABLE));
+    let (sines, fault) = (node.shaped(tables + 1, cosines.shape(), graph)?, graph.common_fault(PAST_THE_TABLE));
     let asked = node.int_or("rotary_embedding_dim", 0)?;
     let pairs = if asked > 0 { cosines.shape()[1].min(asked / 2) } else { cosines.shape()[1].clone() };
     let angle = |batch: &Index, token: &Index, pair: &Index| {
@@ -154,10 +154,12 @@ fn group_query_attention(node: &Node, graph: &mut Builder) -> Result<Vec<Value>>
     let held = node.optional(3).and_then(|past| past.shape().get(2)).map_or(Dim::ZERO, Dim::clone);
     let room = held.max(&total);
     graph.require(length.less_equal(&room), Code::WrongShape, "{} new tokens exceed the total of {}", &[length, &room])?;
-    let fault = graph.fault("the sequence lengths do not fit the cache. Check the attention mask");
+    let fault = graph.common_fault("the sequence lengths do not fit the cache. Check the attention mask");
+    // Rows that the past and the present share may not change.
+    let shared_rows = &held * Index::symbol(weft_ir::Symbol::IN_PLACE);
     let earlier = graph.generate(DType::I32, &list![batch], |at| {
         let count = length.equal(&total).select(0, lasts.at(at) + 1 - length);
-        count.checked(&(held.min(&room - length) + 1), fault).expr()
+        ((count - &shared_rows).checked(&(held.min(&room - length) + 1 - &shared_rows).max(0), fault) + &shared_rows).expr()
     })?;
     let earlier = |batch: &Index| Index::from_expr(&earlier.at(&list![batch]));
     if node.flag_or("do_rotary", false)? {
@@ -172,7 +174,7 @@ fn group_query_attention(node: &Node, graph: &mut Builder) -> Result<Vec<Value>>
         *new = graph.generate(new.dtype(), &replaced(new.shape(), 2, &room), |at| {
             let token = &at[2] - earlier(&at[0]);
             let old = at[2].less(&held).when(element_or(past, at, 0.0).cast(new.dtype().compute()), 0);
-            token.within(length).when(new.at(&replaced(at, 2, &token)), old)
+            (token.within(length) & shared_rows.less_equal(&at[2])).when(new.at(&replaced(at, 2, &token)), old)
         })?;
     }
 

@@ -47,6 +47,7 @@ families! {
     fused,
     fused_attention,
     fused_quantisation,
+    media,
 }
 
 /// What every family needs.

@@ -185,12 +185,7 @@ impl<'a> Product<'a> {
     }
 
     /// The weights of a strip of columns. Those that take work to read are first put in scratch.
-    fn right_factor<'s>(
-        &'s self,
-        k: &mut KernelBuilder,
-        batch: &'s Index,
-        strip: &Index,
-    ) -> Box<Factor<'s>> {
+    fn right_factor<'s>(&'s self, k: &mut KernelBuilder, batch: &'s Index, strip: &Index) -> Box<Factor<'s>> {
         let (width, panels) = (self.width(), self.matrices.columns().div_ceil(PANEL));
         let column = |vector: usize| match width {
             ..=PANEL => strip * width + vector * VECTOR_WIDTH,

@@ -130,6 +130,10 @@ impl CpuDevice {
         self.team.as_ref().map_or(1, |team| team.size)
     }
 
+    pub fn view(&self, buffer: BufferId, length: u64) -> Result<Uint8Array> {
+        Ok(self.heap.view(self.buffers.get(buffer.0)?.start, length))
+    }
+
     async fn run_range(&self, list: &List, range: Range<usize>, pause: Option<&dyn Pause>) -> Result<()> {
         let steps = &list.steps[range.clone()];
         if let Some(team) = self.team.as_ref().filter(|_| steps.iter().any(|step| step.groups >= FEWEST_SHARED_GROUPS))
@@ -253,7 +257,7 @@ impl Device for CpuDevice {
 
     fn read<'a>(&'a self, buffers: &'a [(BufferId, u64)]) -> Pending<'a, Readback> {
         let copy = |&(buffer, length): &(BufferId, u64)| -> Result<Box<dyn HostBytes>> {
-            Ok(Box::new(JsBytes(self.heap.view(self.buffers.get(buffer.0)?.start, length).slice(0, length as u32))))
+            Ok(Box::new(JsBytes(self.view(buffer, length)?.slice(0, length as u32))))
         };
         let mut fault = [0; 4];
         self.heap.view(self.fault, 4).copy_to(&mut fault);

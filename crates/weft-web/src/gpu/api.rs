@@ -51,6 +51,8 @@ extern "C" {
     pub fn destroy(this: &Device);
 
     pub type ShaderModule;
+    #[wasm_bindgen(method, js_name = getCompilationInfo)]
+    pub fn compilation_info(this: &ShaderModule) -> Promise;
 
     pub type Queue;
     #[wasm_bindgen(method, js_name = writeBuffer)]
@@ -93,6 +95,7 @@ extern "C" {
     #[wasm_bindgen(method)]
     pub fn finish(this: &Encoder) -> JsValue;
 
+    #[derive(Clone)]
     pub type Pass;
     #[wasm_bindgen(method, js_name = setPipeline)]
     pub fn set_pipeline(this: &Pass, pipeline: &Pipeline);

@@ -2,6 +2,7 @@
 
 mod adapter;
 mod api;
+mod foreign;
 mod lists;
 mod pipelines;
 mod stream;
@@ -12,7 +13,7 @@ use crate::js::{field, number, texts};
 use crate::table::Table;
 use api::usage;
 use js_sys::Uint8Array;
-use lists::{Launch, List};
+use lists::List;
 use pipelines::{Pipelines, Program};
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -23,9 +24,6 @@ use weft_compiler::{Kernel, Target};
 use weft_ir::{Result, ensure};
 use weft_runtime::{BufferId, Bytes, Device, Dispatch, HostBytes, KernelId, ListId, Pause, Pending, Readback};
 use weft_wgsl::{Gpu, Spans};
-
-/// Work on about this many bytes goes into one submit, so that no watchdog takes a long run for a hang.
-const SUBMIT_BYTES: u64 = 1 << 30;
 
 struct Limits {
     /// The most that one buffer holds and one binding shows.
@@ -40,9 +38,9 @@ struct Allocation {
     is_lent: bool,
 }
 
-struct Entry {
-    kernel: Kernel,
-    program: Rc<Program>,
+enum Entry {
+    Generated { kernel: Kernel, program: Rc<Program> },
+    Foreign(foreign::Foreign),
 }
 
 pub struct GpuDevice {
@@ -60,7 +58,7 @@ pub struct GpuDevice {
     queries: OnceCell<(JsValue, api::Buffer)>,
 }
 
-const STORAGE: u32 = usage::STORAGE | usage::COPY_SOURCE | usage::COPY_TARGET;
+const STORAGE: u32 = usage::STORAGE | usage::UNIFORM | usage::COPY_SOURCE | usage::COPY_TARGET;
 
 impl GpuDevice {
     /// Gives the device, and a description of its adapter.
@@ -108,22 +106,14 @@ impl GpuDevice {
         Ok((0..).zip(&allocation.pieces).filter_map(part).collect())
     }
 
-    fn encode(&self, launches: &[Launch]) {
-        let mut rest = launches;
-        while !rest.is_empty() {
-            let mut bytes = 0;
-            let is_full = |launch: &Launch| {
-                bytes += launch.bytes;
-                bytes >= SUBMIT_BYTES
-            };
-            let (now, later) = rest.split_at(rest.iter().position(is_full).map_or(rest.len(), |last| last + 1));
-            let pass = self.stream.encoder().begin_pass(&JsValue::UNDEFINED);
-            now.iter().for_each(|launch| launch.encode(&pass));
-            pass.end();
-            if !later.is_empty() {
+    fn encode(&self, list: &Rc<List>) {
+        let mut pass = self.stream.pass(list);
+        for launch in &list.launches {
+            if self.stream.is_full_after(launch.bytes) {
                 self.stream.flush();
+                pass = self.stream.pass(list);
             }
-            rest = later;
+            launch.encode(&pass);
         }
     }
 }
@@ -154,13 +144,12 @@ impl Device for GpuDevice {
     }
 
     fn free(&self, buffer: BufferId) {
-        self.stream.flush();
         let freed = self.buffers.remove(buffer.0).filter(|allocation| !allocation.is_lent);
-        freed.iter().flat_map(|allocation| &allocation.pieces).for_each(api::Buffer::destroy);
+        freed.iter().flat_map(|allocation| &allocation.pieces).for_each(|piece| self.stream.destroy(piece));
     }
 
     fn write(&self, buffer: BufferId, offset: u64, bytes: Bytes) -> Result<()> {
-        self.stream.flush();
+        self.stream.flush_if(&|list| list.binds(buffer));
         self.stream.watched();
         for (piece, start, part) in self.pieces(buffer, offset, bytes.length())? {
             let (whole, mut tail) = (part.end / 4 * 4, [0; 4]);
@@ -185,8 +174,10 @@ impl Device for GpuDevice {
             let shaders =
                 kernels.iter().map(|kernel| weft_wgsl::print(kernel, &Spans::default())).collect::<Result<_>>()?;
             let programs = self.pipelines.compile(shaders, &self.stream).await?;
-            let entries =
-                kernels.iter().zip(programs).map(|(&kernel, program)| Entry { kernel: kernel.clone(), program });
+            let entries = kernels
+                .iter()
+                .zip(programs)
+                .map(|(&kernel, program)| Entry::Generated { kernel: kernel.clone(), program });
             Ok(entries.map(|entry| KernelId(self.kernels.add(entry) as u32)).collect())
         })
     }
@@ -204,13 +195,16 @@ impl Device for GpuDevice {
     }
 
     fn record(&self, list: ListId, dispatches: &[Dispatch]) -> Result<()> {
-        self.lists.set(list.0.into(), self.build_list(&*self.lists.get(list.0.into())?, dispatches)?);
+        self.lists.set(list.0.into(), self.build_list(&self.lists.get(list.0.into())?, dispatches)?);
         Ok(())
     }
 
     fn free_list(&self, list: ListId) {
-        self.stream.flush();
-        self.lists.remove(list.0.into()).iter().flat_map(|list| &list.parameters).for_each(api::Buffer::destroy);
+        self.lists
+            .remove(list.0.into())
+            .iter()
+            .flat_map(|list| &list.parameters)
+            .for_each(|buffer| self.stream.destroy(buffer));
     }
 
     fn run<'a>(&'a self, list: ListId, pause: &'a dyn Pause) -> Pending<'a, ()> {
@@ -218,7 +212,7 @@ impl Device for GpuDevice {
             if pause.is_due() {
                 pause.pause().await?;
             }
-            self.encode(&self.lists.get(list.0.into())?.launches);
+            self.encode(&self.lists.get(list.0.into())?);
             Ok(())
         })
     }

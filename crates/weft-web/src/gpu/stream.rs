@@ -1,10 +1,12 @@
 //! The commands on their way to the GPU, and the way back: one submit and one mapping for a whole run.
 
 use super::api::{self, usage};
+use super::lists::List;
 use crate::js::{caught, field, list, message, now, object, settled, text};
 use js_sys::Uint8Array;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use wasm_bindgen::JsValue;
 use weft_ir::{Code, Result, bail};
 
 const SCOPES: [&str; 2] = ["validation", "out-of-memory"];
@@ -14,6 +16,9 @@ const PROMPT_MILLISECONDS: f64 = 200.0;
 
 /// A larger staging buffer is not kept for the next read.
 const LARGEST_KEPT_STAGING: f64 = (64 << 20) as f64;
+
+/// Work on about this many bytes goes into one submit, so that no watchdog takes a long run for a hang.
+const SUBMIT_BYTES: u64 = 1 << 30;
 
 /// A stretch of a buffer. Its length may end within a word.
 pub struct Stretch {
@@ -25,6 +30,11 @@ pub struct Stream {
     pub device: api::Device,
     pub queue: api::Queue,
     encoder: RefCell<Option<api::Encoder>>,
+    pass: RefCell<Option<api::Pass>>,
+    /// What has been encoded and not submitted, and the buffers whose destruction waits for that.
+    pending: RefCell<Vec<Rc<List>>>,
+    doomed: RefCell<Vec<api::Buffer>>,
+    encoded_bytes: Cell<u64>,
     staging: RefCell<Option<api::Buffer>>,
     /// Whether error scopes are open. A failed call leaves zeros, not an exception, so every read closes them.
     is_watched: Cell<bool>,
@@ -43,8 +53,20 @@ impl Stream {
         });
         let prompts =
             text(&field(&js_sys::global(), "navigator"), "userAgent").is_some_and(|agent| agent.contains("Chrome"));
-        let (encoder, staging, is_watched) = Default::default();
-        Stream { queue: device.queue(), device, encoder, staging, is_watched, prompts, loss }
+        let (encoder, pass, pending, doomed, encoded_bytes, staging, is_watched) = Default::default();
+        Stream {
+            queue: device.queue(),
+            device,
+            encoder,
+            pass,
+            pending,
+            doomed,
+            encoded_bytes,
+            staging,
+            is_watched,
+            prompts,
+            loss,
+        }
     }
 
     /// The device, for calls whose errors the next read reports.
@@ -59,15 +81,43 @@ impl Stream {
         self.watched().create_buffer(&object! { "size": size as f64, "usage": usage })
     }
 
+    /// Ends the open pass, if there is one.
     pub fn encoder(&self) -> api::Encoder {
+        self.pass.take().iter().for_each(api::Pass::end);
         self.encoder.borrow_mut().get_or_insert_with(|| self.watched().create_encoder()).clone()
     }
 
-    /// Submits what has been encoded. A write or a destruction would otherwise overtake it.
+    /// The pass to encode a list in. Lists that follow each other share it.
+    pub fn pass(&self, list: &Rc<List>) -> api::Pass {
+        self.pending.borrow_mut().push(list.clone());
+        let pass = self.pass.take().unwrap_or_else(|| self.encoder().begin_pass(&JsValue::UNDEFINED));
+        self.pass.borrow_mut().insert(pass).clone()
+    }
+
+    /// Counts work on so many more bytes, and says whether a submit should come before it.
+    pub fn is_full_after(&self, bytes: u64) -> bool {
+        self.encoded_bytes.replace(self.encoded_bytes.get() + bytes) >= SUBMIT_BYTES
+    }
+
     pub fn flush(&self) {
+        self.pass.take().iter().for_each(api::Pass::end);
         if let Some(encoder) = self.encoder.take() {
             self.queue.submit(&list([encoder.finish()]));
         }
+        self.pending.take();
+        self.encoded_bytes.set(0);
+        self.doomed.take().iter().for_each(api::Buffer::destroy);
+    }
+
+    /// Submits what has been encoded, if a write would otherwise overtake a list that it concerns.
+    pub fn flush_if(&self, is_concerned: &dyn Fn(&Rc<List>) -> bool) {
+        if self.pending.borrow().iter().any(is_concerned) {
+            self.flush();
+        }
+    }
+
+    pub fn destroy(&self, buffer: &api::Buffer) {
+        if self.encoder.borrow().is_some() { self.doomed.borrow_mut().push(buffer.clone()) } else { buffer.destroy() }
     }
 
     pub fn check_alive(&self) -> Result<()> {
@@ -100,7 +150,11 @@ impl Stream {
 
         let mapped =
             settled(staging.map_async(usage::MAP_READ, 0.0, size as f64), Code::DeviceLost, "the GPU was lost");
-        let outcome = self.close_scopes().await;
+        let outcome = self.close_scopes();
+        // The system supplies a new array's pages at their first touch, which costs nothing while the GPU works.
+        let touched = |&(start, end): &(u32, u32)| Uint8Array::new_with_length(end - start).fill(0, 0, end - start);
+        let copies: Vec<Uint8Array> = places.iter().map(touched).collect();
+        let outcome = outcome.await;
         let started = now();
         while self.prompts && staging.map_state() == "pending" && now() - started < PROMPT_MILLISECONDS {
             self.device.push_error_scope(SCOPES[0]);
@@ -110,7 +164,8 @@ impl Stream {
             let all = Uint8Array::new(
                 &staging.mapped_range(0.0, size as f64).map_err(caught(Code::DeviceLost, "the GPU was lost"))?.into(),
             );
-            Ok(places.into_iter().map(|(start, end)| all.slice(start, end)).collect())
+            copies.iter().zip(places).for_each(|(copy, (start, end))| copy.set(&all.subarray(start, end), 0));
+            Ok(copies)
         });
         staging.unmap();
         if copies.is_ok() && staging.size() <= LARGEST_KEPT_STAGING {
@@ -121,20 +176,22 @@ impl Stream {
         self.check_alive().and(copies)
     }
 
-    async fn close_scopes(&self) -> Result<()> {
+    fn close_scopes(&self) -> impl Future<Output = Result<()>> {
         self.is_watched.set(false);
         let [memory, validity] =
             SCOPES.map(|_| settled(self.device.pop_error_scope(), Code::DeviceLost, "the GPU was lost"));
-        match (memory.await?, validity.await?) {
-            (error, _) if error.is_object() => {
-                bail!(
-                    OutOfMemory,
-                    "the GPU is out of memory ({}). Dispose of a model, or use a smaller model or input",
-                    message(&error)
-                )
+        async {
+            match (memory.await?, validity.await?) {
+                (error, _) if error.is_object() => {
+                    bail!(
+                        OutOfMemory,
+                        "the GPU is out of memory ({}). Dispose of a model, or use a smaller model or input",
+                        message(&error)
+                    )
+                }
+                (_, error) if error.is_object() => bail!(Internal, "WebGPU refused a command: {}", message(&error)),
+                _ => Ok(()),
             }
-            (_, error) if error.is_object() => bail!(Internal, "WebGPU refused a command: {}", message(&error)),
-            _ => Ok(()),
         }
     }
 }

@@ -7,7 +7,7 @@ use super::{FEW_ROWS, begin, quad};
 use weft_compiler::kernel::{VECTOR_WIDTH, Variable, component};
 use weft_compiler::packing::pack_weights;
 use weft_compiler::schedules::tiling::Matrices;
-use weft_compiler::{Dialect, IsConstant, Kernel, KernelBuilder, schedules};
+use weft_compiler::{Dialect, IsConstant, Kernel, KernelBuilder, Tuning, schedules};
 use weft_ir::{Combine, Dim, Expr, Index, MatMul, Node, Op, Reduce, Result, Symbols, Value};
 use weft_ir::{axes, element_count, flatten, unflatten};
 
@@ -60,18 +60,19 @@ pub fn prepare(node: Node, is_constant: IsConstant) -> Vec<Node> {
     packed.flatten().unwrap_or_else(|| vec![node])
 }
 
-pub fn variant(result: &Value, op: &MatMul, symbols: &Symbols) -> u32 {
+pub fn variant(result: &Value, op: &MatMul, symbols: &Symbols, tuning: Tuning) -> u32 {
     let (matrices, size) =
         (Matrices::new(result, op.right.uses()), |size: &Dim| size.try_evaluate(symbols).unwrap_or(1));
     let groups =
         |tile: Tile| tile.counts(&matrices).iter().fold(1, |count: i64, extent| count.saturating_mul(size(extent)));
     let depth = size(&element_count(&op.depth));
     // A large tile does the work of four small ones in the time of three.
-    let is_large = groups(LARGE) >= BUSY_GROUPS * 3 / 8 && groups(LARGE).saturating_mul(3) <= groups(SMALL);
+    let is_busy = tuning == Tuning::LargeTiles || groups(LARGE) >= BUSY_GROUPS * 3 / 8;
+    let is_large = is_busy && tuning != Tuning::SmallTiles && groups(LARGE).saturating_mul(3) <= groups(SMALL);
     match () {
         _ if size(&matrices.rows()) <= FEW_ROWS && depth >= DEPTH as i64 => 0,
         _ if is_large => 3,
-        _ if groups(SMALL) < BUSY_GROUPS / 2 && depth >= 4 * SHORTEST_PART as i64 => 1,
+        _ if tuning == Tuning::Balanced && groups(SMALL) < BUSY_GROUPS / 2 && depth >= 4 * SHORTEST_PART as i64 => 1,
         _ => 2,
     }
 }

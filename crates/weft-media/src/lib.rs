@@ -1,0 +1,15 @@
+//! The steps before and after a model, for images, sound and text.
+//!
+//! Each is built as an ONNX graph, which the engine compiles and fuses like any model. This crate is a small module of
+//! its own, and computes nothing but filter tables and geometry.
+
+mod audio;
+mod filters;
+mod geometry;
+mod graph;
+mod image;
+mod options;
+mod pixels;
+mod preprocessor;
+mod results;
+mod text;

@@ -1,0 +1,186 @@
+//! An image on its way through a graph: its channels, from the source's bytes to a model's layout.
+
+use crate::geometry::Projection;
+use crate::graph::{END, FLOAT32, Graph, UINT8, Value, type_code};
+use crate::options::{MOST_PIXELS, Options, Result, failure, invalid};
+
+/// ITU-R 601's weights of red, green and blue, which Pillow and OpenCV both use.
+const LUMA: [f64; 3] = [0.299, 0.587, 0.114];
+
+/// `value` is `[height, width, stored channels]`.
+pub struct Picture {
+    pub graph: Graph,
+    pub value: Value,
+    pub width: usize,
+    pub height: usize,
+    /// Where red, green, blue and alpha are among the stored channels, as far as it has them. They are picked as late
+    /// as possible, since four stored channels are one vector.
+    pub channels: Vec<usize>,
+    /// Whether it still holds whole grey levels, which each step then rounds to, as the libraries do.
+    pub is_levels: bool,
+    pub is_bytes: bool,
+    /// Whether red and blue are to trade places in the result.
+    pub is_bgr: bool,
+    /// From the source's coordinates.
+    pub placement: Projection,
+}
+
+pub fn check_size(width: usize, height: usize) -> Result<()> {
+    let is_small =
+        width as f64 * height as f64 <= MOST_PIXELS && width.max(height) as f64 <= crate::options::LONGEST_SIDE;
+    if is_small {
+        Ok(())
+    } else {
+        failure("limit-exceeded", &["an image may have sides up to 32,768 and 134 million pixels. Shrink it first"])
+    }
+}
+
+impl Picture {
+    /// `stride` is the pixels of a stored row. Alpha is dropped, as by Pillow's `convert("RGB")`, unless it is kept.
+    pub fn new(source: &Options, keeps_alpha: bool) -> Result<Picture> {
+        let (width, height, mut graph) = (source.side("width", None)?, source.side("height", None)?, Graph::default());
+        check_size(width, height)?;
+        let format =
+            source.choice("format", &["rgba", "bgra", "rgbx", "bgrx", "rgb", "bgr", "grey", "nv12", "i420"])?;
+        let (value, is_bytes) = if let "nv12" | "i420" = format {
+            (from_yuv(&mut graph, format, width as i64, height as i64), false)
+        } else {
+            let stored = if format == "grey" { 1 } else { format.len() };
+            let rows = graph.input(
+                "pixels",
+                UINT8,
+                Some(&[height, source.side("stride", Some(width))?, stored].map(|size| size as i64)),
+            );
+            (graph.slice(rows, 1, 0, width as i64), true)
+        };
+        let mut channels = match &format[..3] {
+            "gre" => vec![0; 3],
+            "bgr" => vec![2, 1, 0],
+            _ => vec![0, 1, 2],
+        };
+        channels.extend((keeps_alpha && format.ends_with('a')).then_some(3));
+        Ok(Picture {
+            graph,
+            value,
+            width,
+            height,
+            channels,
+            is_levels: true,
+            is_bytes,
+            is_bgr: false,
+            placement: Projection::IDENTITY,
+        })
+    }
+
+    /// Picks the channels, as floats.
+    pub fn settle(&mut self) -> Value {
+        let picked = self.graph.ints(&self.channels.iter().map(|&channel| channel as i64).collect::<Vec<_>>());
+        let picked = self.graph.gather(self.value, 2, picked);
+        (self.value, self.channels, self.is_bytes) =
+            (self.graph.cast(picked, FLOAT32), (0..self.channels.len()).collect(), false);
+        self.value
+    }
+
+    pub fn set(&mut self, value: Value) {
+        self.value = if self.is_levels { self.graph.levels(value) } else { value };
+        self.is_bytes = false;
+    }
+
+    /// Numbers that a user gives for the channels in their final order.
+    pub fn per_channel(&self, options: &Options, name: &str, default: f64) -> Result<Vec<f64>> {
+        let mut numbers = options.numbers(name, self.channels.len(), default)?;
+        numbers.get_mut(..3).filter(|_| self.is_bgr).into_iter().for_each(<[f64]>::reverse);
+        Ok(numbers)
+    }
+
+    /// The colours, and the alpha if there is one.
+    pub fn split(&mut self) -> (Value, Option<Value>) {
+        let all = self.settle();
+        (self.graph.slice(all, 2, 0, 3), (self.channels.len() == 4).then(|| self.graph.slice(all, 2, 3, END)))
+    }
+
+    pub fn colour(&mut self, step: &Options) -> Result<()> {
+        let to = step.choice("to", &["rgb", "bgr", "grey", "rgba"])?;
+        if step.has("background") && self.channels.len() == 4 {
+            let (background, (colours, alpha)) = (step.numbers("background", 3, 0.0)?, self.split());
+            let difference = self.graph.arithmetic(colours, &[("Sub", &background), ("Div", &[255.0])]);
+            let shown = self.graph.apply("Mul", &[difference, alpha.unwrap_or(colours)]);
+            let blended = self.graph.arithmetic(shown, &[("Add", &background)]);
+            self.set(blended);
+            self.channels.truncate(3);
+        }
+        self.is_bgr = to == "bgr";
+        match (to, self.channels.len()) {
+            ("grey", 1) | ("rgba", 4) => {}
+            ("grey", _) => {
+                let (colours, _) = self.split();
+                let weighted = self.graph.arithmetic(colours, &[("Mul", &LUMA)]);
+                let luma = self.graph.listed("ReduceSum", weighted, &[2]);
+                self.set(luma);
+                self.channels = vec![0];
+            }
+            _ => self.channels.resize(3, self.channels[0]),
+        }
+        if to == "rgba" && self.channels.len() == 3 {
+            let colours = self.settle();
+            let padded = self.graph.listed("Pad", colours, &[0, 0, 0, 0, 0, 1]);
+            (self.value, self.channels) =
+                (self.graph.arithmetic(padded, &[("Add", &[0.0, 0.0, 0.0, 255.0])]), vec![0, 1, 2, 3]);
+        }
+        Ok(())
+    }
+
+    pub fn normalise(&mut self, scale: f64, mean: &[f64], deviation: &[f64]) -> Result<()> {
+        if deviation.contains(&0.0) {
+            return invalid("std", "other than 0");
+        }
+        let all = self.settle();
+        (self.value, self.is_levels) =
+            (self.graph.arithmetic(all, &[("Mul", &[scale]), ("Sub", mean), ("Div", deviation)]), false);
+        Ok(())
+    }
+
+    pub fn finish(mut self, options: &Options) -> Result<Vec<u8>> {
+        self.channels.get_mut(..3).filter(|_| self.is_bgr).into_iter().for_each(<[usize]>::reverse);
+        let (all, dtype) = (self.settle(), options.choice("dtype", &["float32", "float16", "uint8"])?);
+        if dtype == "uint8" && !self.is_levels {
+            return invalid("dtype", "a float type, since the image is normalised");
+        }
+        let (graph, count) = (&mut self.graph, self.channels.len() as i64);
+        let batch = graph.listed("Unsqueeze", all, &[0]);
+        let laid = match options.choice("layout", &["nchw", "nhwc", "nc4hw4"])? {
+            "nchw" => graph.transpose(batch, &[0, 3, 1, 2]),
+            "nhwc" => batch,
+            _ => {
+                let block = graph.listed("Unsqueeze", batch, &[0]);
+                graph.listed("Pad", block, &[0, 0, 0, 0, 0, 0, 0, 0, 0, 4 - count])
+            }
+        };
+        let tensor = graph.cast(laid, type_code(dtype));
+        Ok(self.graph.finish(&[("image", tensor)]))
+    }
+}
+
+/// BT.601 in the limited range, with each chroma sample repeated over its four pixels.
+fn from_yuv(graph: &mut Graph, format: &str, width: i64, height: i64) -> Value {
+    let (across, down) = ((width + 1) / 2, (height + 1) / 2);
+    let bytes = graph.input("pixels", UINT8, Some(&[width * height + 2 * across * down]));
+    let all = graph.cast(bytes, FLOAT32);
+    let (luma, chroma) = (graph.slice(all, 0, 0, width * height), graph.slice(all, 0, width * height, END));
+    let mut chroma =
+        graph.listed("Reshape", chroma, &if format == "nv12" { [down, across, 2] } else { [2, down, across] });
+    chroma = if format == "nv12" { chroma } else { graph.transpose(chroma, &[1, 2, 0]) };
+    chroma = graph.listed("Reshape", chroma, &[down, 1, across, 1, 2]);
+    chroma = graph.listed("Expand", chroma, &[down, 2, across, 2, 2]);
+    chroma = graph.listed("Reshape", chroma, &[2 * down, 2 * across, 2]);
+    chroma =
+        [(0, height), (1, width)].into_iter().fold(chroma, |chroma, (axis, end)| graph.slice(chroma, axis, 0, end));
+    let luma = graph.listed("Reshape", luma, &[height, width, 1]);
+    let mut sum = graph.arithmetic(luma, &[("Sub", &[16.0]), ("Max", &[0.0]), ("Mul", &[1.164])]);
+    for (plane, weights) in (0..).zip([[0.0, -0.391, 2.018, 0.0], [1.596, -0.813, 0.0, 0.0]]) {
+        let plane = graph.slice(chroma, 2, plane, plane + 1);
+        let part = graph.arithmetic(plane, &[("Sub", &[128.0]), ("Mul", &weights)]);
+        sum = graph.apply("Add", &[sum, part]);
+    }
+    graph.levels(sum)
+}

@@ -1,0 +1,106 @@
+//! The steps after a vision model. Each graph takes the model's first batch entry.
+
+use crate::graph::{END, FLOAT_TYPES, FLOAT32, Graph, INT32, Int, UINT8, Value, type_code};
+use crate::options::{Options, Result};
+use wasm_bindgen::prelude::*;
+
+/// The best candidates that suppression looks at.
+const CANDIDATES: usize = 512;
+
+/// Classes, boxes or masks, as `op` says. `dtype` is that of the model's outputs.
+#[wasm_bindgen(js_name = resultGraph)]
+pub fn result_graph(options: JsValue) -> Result<Vec<u8>> {
+    let (options, mut graph) = (Options(options), Graph::default());
+    let dtype = type_code(options.choice("dtype", &FLOAT_TYPES)?);
+    let mut input = |name: &str| {
+        let given = graph.input(name, dtype, None);
+        let (wide, first) = (graph.cast(given, FLOAT32), graph.constant(INT32, &[], vec![0; 4]));
+        graph.gather(wide, 0, first)
+    };
+    let (op, x) = (options.choice("op", &["classify", "detect", "segment", "picture"])?, input("output"));
+    let boxes = (op == "detect" && options.choice("format", &["detr", "yolo"])? == "detr").then(|| input("boxes"));
+    let outputs = match op {
+        "classify" => {
+            let logits = graph.listed("Reshape", x, &[-1]);
+            let chances = if options.flag("softmax", true) { graph.apply("Softmax", &[logits]) } else { logits };
+            let [scores, classes] = graph.greatest(chances, options.count("count", Some(5.0), 1e9)?);
+            vec![("scores", scores), ("classes", classes)]
+        }
+        "detect" => detections(&mut graph, &options, x, boxes)?,
+        "segment" => {
+            let mask = graph.with("ArgMax", &[x], &[("axis", Int(channel_axis(&options)?)), ("keepdims", Int(0))]);
+            vec![("mask", graph.cast(mask, INT32))]
+        }
+        _ => rgba(&mut graph, &options, x)?,
+    };
+    Ok(graph.finish(&outputs))
+}
+
+fn channel_axis(options: &Options) -> Result<i64> {
+    Ok(if options.choice("layout", &["nchw", "nhwc"])? == "nchw" { 0 } else { 2 })
+}
+
+/// DETR gives logits whose last class is "nothing", and boxes apart. YOLO gives a row for each of the box's four
+/// numbers and each class. Both place a box by its centre and size.
+fn detections(
+    graph: &mut Graph,
+    options: &Options,
+    x: Value,
+    boxes: Option<Value>,
+) -> Result<Vec<(&'static str, Value)>> {
+    let suppresses = boxes.is_none() || options.has("overlap");
+    let (chances, boxes) = match boxes {
+        Some(boxes) => {
+            let chances = graph.apply("Softmax", &[x]);
+            (graph.slice(chances, 1, 0, -1), boxes)
+        }
+        None => {
+            let rows = graph.transpose(x, &[1, 0]);
+            (graph.slice(rows, 1, 4, END), graph.slice(rows, 1, 0, 4))
+        }
+    };
+    let (best, classes) =
+        (graph.listed("ReduceMax", chances, &[1]), graph.with("ArgMax", &[chances], &[("axis", Int(1))]));
+    let best = graph.listed("Reshape", best, &[-1]);
+    let [scores, order] = graph.greatest(best, CANDIDATES);
+    let [classes, boxes] = [classes, boxes].map(|all| graph.gather(all, 0, order));
+    let [centres, sizes] = [0, 2].map(|start| graph.slice(boxes, 1, start, start + 2));
+    let halves = graph.arithmetic(sizes, &[("Mul", &[0.5])]);
+    let corners = ["Sub", "Add"].map(|operator| graph.apply(operator, &[centres, halves]));
+    let mut kept = graph.arithmetic(scores, &[("Greater", &[options.number("threshold", Some(0.5))?])]);
+    if suppresses {
+        let mut pairs = |operator: &str, x: Value| {
+            let others = graph.listed("Unsqueeze", x, &[1]);
+            graph.apply(operator, &[x, others])
+        };
+        let (near, far, is_alike) = (pairs("Max", corners[0]), pairs("Min", corners[1]), pairs("Equal", classes));
+        let sides = graph.apply("Sub", &[far, near]);
+        let sides = graph.apply("Relu", &[sides]);
+        let [shared, areas] = [sides, sizes].map(|sides| graph.listed("ReduceProd", sides, &[-1]));
+        let other_areas = graph.listed("Unsqueeze", areas, &[1]);
+        let both = graph.apply("Add", &[areas, other_areas]);
+        let union = graph.apply("Sub", &[both, shared]);
+        let allowed = graph.arithmetic(union, &[("Mul", &[options.number("overlap", Some(0.45))?])]);
+        let overlaps = graph.apply("Greater", &[shared, allowed]);
+        let conflicts = graph.apply("And", &[overlaps, is_alike]);
+        let conflicts = graph.listed("Squeeze", conflicts, &[2]);
+        kept = graph.apply("weft.Suppress", &[kept, conflicts]);
+    }
+    Ok(vec![("scores", scores), ("classes", classes), ("corners", graph.join(&corners, 1)), ("kept", kept)])
+}
+
+/// Opaque RGBA, from one channel or three. Each row is padded to a multiple of `alignment` pixels.
+fn rgba(graph: &mut Graph, options: &Options, x: Value) -> Result<Vec<(&'static str, Value)>> {
+    let range = if options.has("range") { options.numbers("range", 2, 0.0)? } else { vec![0.0, 1.0] };
+    let pixels = if channel_axis(options)? == 0 { graph.transpose(x, &[1, 2, 0]) } else { x };
+    let colours = graph.slice(pixels, 2, 0, 3);
+    let colours = graph.listed("Expand", colours, &[3]);
+    let scaled = graph.arithmetic(colours, &[("Sub", &[range[0]]), ("Mul", &[255.0 / (range[1] - range[0])])]);
+    let (levels, width) = (graph.levels(scaled), graph.size(pixels, -2));
+    let negated = graph.apply("Neg", &[width]);
+    let spare = graph.listed("Mod", negated, &[options.side("alignment", Some(1))? as i64]);
+    let margins = [graph.ints(&[0; 4]), spare, graph.ints(&[1])];
+    let (margins, opaque) = (graph.join(&margins, 0), graph.table(&[], &[255.0]));
+    let padded = graph.apply("Pad", &[levels, margins, opaque]);
+    Ok(vec![("pixels", graph.cast(padded, UINT8)), ("width", graph.cast(width, INT32))])
+}

@@ -1,0 +1,118 @@
+//! The steps after a language model: choosing a token, and pooling a sentence's vectors.
+
+use crate::graph::{FLOAT_TYPES, FLOAT32, Graph, INT64, Int, Text, UINT32, Value, type_code};
+use crate::options::{Options, Result};
+use wasm_bindgen::prelude::*;
+
+/// Gives `token` from `logits`. `settings` are the temperature, top-p and the repetition penalty; `counter` is a seed
+/// and a position. A penalised graph also takes `seen`, a flag for each token, and gives `seen_next`.
+#[wasm_bindgen(js_name = samplerGraph)]
+pub fn sampler_graph(options: JsValue) -> Result<Vec<u8>> {
+    let (options, mut graph) = (Options(options), Graph::default());
+    let vocabulary = options.count("vocabulary", None, 1e7)?;
+    let (logits, settings) = (
+        graph.input("logits", FLOAT32, Some(&[1, 1, vocabulary as i64])),
+        graph.input("settings", FLOAT32, Some(&[3])),
+    );
+    let counter = graph.input("counter", UINT32, Some(&[2]));
+    let [temperature, share, penalty] = [0, 1, 2].map(|place| graph.slice(settings, 0, place, place + 1));
+    let mut logits = graph.listed("Reshape", logits, &[-1]);
+    let seen =
+        options.flag("isPenalised", false).then(|| graph.input("seen", crate::graph::BOOL, Some(&[vocabulary as i64])));
+    if let Some(seen) = seen {
+        let (is_negative, [lower, higher]) = (
+            graph.arithmetic(logits, &[("Less", &[0.0])]),
+            ["Mul", "Div"].map(|operator| graph.apply(operator, &[logits, penalty])),
+        );
+        let penalised = graph.apply("Where", &[is_negative, lower, higher]);
+        logits = graph.apply("Where", &[seen, penalised, logits]);
+    }
+
+    let token = if options.flag("isGreedy", false) {
+        graph.apply("ArgMax", &[logits])
+    } else {
+        let [best, tokens] = graph.greatest(logits, options.count("candidates", Some(vocabulary as f64), f64::MAX)?);
+        let (tempered, dice) = (graph.apply("Div", &[best, temperature]), uniform(&mut graph, counter));
+        let place = drawn(&mut graph, tempered, share, dice);
+        graph.gather(tokens, 0, place)
+    };
+    let mut outputs = vec![("token", graph.listed("Reshape", token, &[1, 1]))];
+    if let Some(seen) = seen {
+        let [first, end, step] =
+            [0, vocabulary as i64, 1].map(|int| graph.constant(INT64, &[], int.to_le_bytes().to_vec()));
+        let all = graph.apply("Range", &[first, end, step]);
+        let is_chosen = graph.apply("Equal", &[all, token]);
+        outputs.push(("seen_next", graph.apply("Or", &[seen, is_chosen])));
+    }
+    Ok(graph.finish(&outputs))
+}
+
+/// A place among sorted logits. Only the first are drawn from, until their chances add up to `share`.
+fn drawn(graph: &mut Graph, logits: Value, share: Value, dice: Value) -> Value {
+    let (chances, axis) = (graph.apply("Softmax", &[logits]), graph.constant(INT64, &[], vec![0; 8]));
+    let through = graph.apply("CumSum", &[chances, axis]);
+    let before = graph.apply("Sub", &[through, chances]);
+    let (is_kept, zero) = (graph.apply("Less", &[before, share]), graph.table(&[], &[0.0]));
+    let kept = graph.apply("Where", &[is_kept, through, zero]);
+    let total = graph.apply("ReduceMax", &[kept]);
+    let mark = graph.apply("Mul", &[total, dice]);
+    let is_reached = graph.apply("GreaterOrEqual", &[through, mark]);
+    let reached = graph.cast(is_reached, FLOAT32);
+    graph.apply("ArgMax", &[reached])
+}
+
+/// A number in 0..1 from two words, mixed by shifts and odd multipliers.
+fn uniform(graph: &mut Graph, counter: Value) -> Value {
+    let word = |graph: &mut Graph, word: u32| graph.constant(UINT32, &[], word.to_le_bytes().to_vec());
+    let shifted = |graph: &mut Graph, x: Value, bits: u32| {
+        let bits = word(graph, bits);
+        graph.with("BitShift", &[x, bits], &[("direction", Text("RIGHT"))])
+    };
+    let mut state = word(graph, 0x9e37_79b9);
+    for place in 0..2 {
+        let part = graph.slice(counter, 0, place, place + 1);
+        state = graph.apply("Add", &[state, part]);
+        for multiplier in [0x85eb_ca6b, 0xc2b2_ae35, 1] {
+            let (high, multiplier) = (shifted(graph, state, 15), word(graph, multiplier));
+            let folded = graph.apply("BitwiseXor", &[state, high]);
+            state = graph.apply("Mul", &[folded, multiplier]);
+        }
+    }
+    let top = shifted(graph, state, 8);
+    let top = graph.cast(top, FLOAT32);
+    graph.arithmetic(top, &[("Div", &[f64::from(1 << 24)])])
+}
+
+/// Gives `vectors` from `states` and their `mask`, which is padded at the end.
+#[wasm_bindgen(js_name = poolingGraph)]
+pub fn pooling_graph(options: JsValue) -> Result<Vec<u8>> {
+    let (options, mut graph) = (Options(options), Graph::default());
+    let states = graph.input("states", type_code(options.choice("dtype", &FLOAT_TYPES)?), Some(&[-1, -1, -1]));
+    let mask = graph.input("mask", INT64, Some(&[-1, -1]));
+    let (states, mask) = (graph.cast(states, FLOAT32), graph.cast(mask, FLOAT32));
+    let mask = graph.listed("Unsqueeze", mask, &[2]);
+    let pooled = match options.choice("pooling", &["mean", "first", "last", "max"])? {
+        "first" => graph.slice(states, 1, 0, 1),
+        "max" => {
+            let penalty = graph.arithmetic(mask, &[("Sub", &[1.0]), ("Mul", &[1e30])]);
+            let masked = graph.apply("Add", &[states, penalty]);
+            graph.listed("ReduceMax", masked, &[1])
+        }
+        pooling => {
+            let mut weights = mask;
+            if pooling == "last" {
+                let next = graph.listed("Pad", mask, &[0, -1, 0, 0, 1, 0]);
+                weights = graph.apply("Sub", &[mask, next]);
+            }
+            let weighted = graph.apply("Mul", &[states, weights]);
+            let sums = [weighted, weights].map(|terms| graph.listed("ReduceSum", terms, &[1]));
+            graph.apply("Div", &sums)
+        }
+    };
+    let vectors = if options.flag("normalise", true) {
+        graph.with("LpNormalization", &[pooled], &[("axis", Int(2))])
+    } else {
+        pooled
+    };
+    Ok(graph.finish(&[("vectors", vectors)]))
+}

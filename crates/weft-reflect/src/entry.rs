@@ -1,0 +1,98 @@
+//! The variables that an entry point uses, and the size of its workgroups.
+
+use crate::failure;
+use js_sys::{Object, Reflect};
+use naga::{
+    BinaryOperator, Block, EntryPoint, Expression, Function, GlobalVariable, Handle, Literal, Module, Statement,
+};
+use wasm_bindgen::JsValue;
+
+/// Those that it or its callees name, which is what WebGPU binds.
+pub fn variables<'a>(module: &'a Module, entry: &'a Function) -> Vec<&'a GlobalVariable> {
+    let (mut functions, mut blocks): (Vec<&Function>, Vec<&Block>) = (vec![entry], vec![&entry.body]);
+    while let Some(block) = blocks.pop() {
+        for statement in block {
+            match statement {
+                Statement::Block(inner) => blocks.push(inner),
+                Statement::If { accept: a, reject: b, .. } | Statement::Loop { body: a, continuing: b, .. } => {
+                    blocks.extend([a, b])
+                }
+                Statement::Switch { cases, .. } => blocks.extend(cases.iter().map(|case| &case.body)),
+                Statement::Call { function, .. } => {
+                    let callee = &module.functions[*function];
+                    if !functions.iter().any(|known| std::ptr::eq(*known, callee)) {
+                        functions.push(callee);
+                        blocks.push(&callee.body);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+    let is_named = |handle: Handle<GlobalVariable>| {
+        let mut expressions = functions.iter().flat_map(|function| function.expressions.iter());
+        expressions.any(|(_, expression)| matches!(expression, Expression::GlobalVariable(named) if *named == handle))
+    };
+    module.global_variables.iter().filter(|(handle, _)| is_named(*handle)).map(|(_, variable)| variable).collect()
+}
+
+fn given(constants: &Object, name: &str) -> Option<f64> {
+    let value = Reflect::get(constants, &name.into()).ok()?;
+    value.as_f64().or(value.as_bool().map(f64::from))
+}
+
+/// WebGPU knows an override that has an `@id` by that alone.
+pub fn keyed(module: &Module, constants: &Object) -> Result<Object, JsValue> {
+    let keyed = Object::new();
+    for name in Object::keys(constants).iter().filter_map(|name| name.as_string()) {
+        let found = module.overrides.iter().find(|(_, constant)| constant.name.as_ref() == Some(&name));
+        let Some(((_, constant), value)) = found.zip(given(constants, &name)).filter(|(_, value)| value.is_finite())
+        else {
+            return Err(failure(
+                "invalid-argument",
+                format!("constant \"{name}\" must be an override of the kernel's, and a number"),
+            ));
+        };
+        Reflect::set(&keyed, &constant.id.map_or(name, |id| id.to_string()).into(), &value.into())?;
+    }
+    Ok(keyed)
+}
+
+pub fn workgroup_size(module: &Module, entry: &EntryPoint, constants: &Object) -> Result<[u32; 3], JsValue> {
+    let mut size = entry.workgroup_size;
+    for (extent, formula) in size.iter_mut().zip(entry.workgroup_size_overrides.unwrap_or_default()) {
+        if let Some(formula) = formula {
+            let message = "the workgroup size needs an override that has no value, or more than + - * / << >>. Give it in constants";
+            *extent =
+                evaluate(module, formula, constants).ok_or_else(|| failure("invalid-argument", message.into()))?;
+        }
+    }
+    Ok(size)
+}
+
+fn evaluate(module: &Module, formula: Handle<Expression>, constants: &Object) -> Option<u32> {
+    let value = |formula| evaluate(module, formula, constants);
+    match module.global_expressions[formula] {
+        Expression::Literal(Literal::U32(count)) => Some(count),
+        Expression::Literal(Literal::I32(count)) => count.try_into().ok(),
+        Expression::Constant(constant) => value(module.constants[constant].init),
+        Expression::Override(constant) => {
+            let constant = &module.overrides[constant];
+            given(constants, constant.name.as_ref()?).map(|count| count as u32).or_else(|| value(constant.init?))
+        }
+        Expression::As { expr, .. } => value(expr),
+        Expression::Binary { op, left, right } => {
+            let apply = match op {
+                BinaryOperator::Add => u32::checked_add,
+                BinaryOperator::Subtract => u32::checked_sub,
+                BinaryOperator::Multiply => u32::checked_mul,
+                BinaryOperator::Divide => u32::checked_div,
+                BinaryOperator::ShiftLeft => u32::checked_shl,
+                BinaryOperator::ShiftRight => u32::checked_shr,
+                _ => return None,
+            };
+            apply(value(left)?, value(right)?)
+        }
+        _ => None,
+    }
+}

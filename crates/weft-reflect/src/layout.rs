@@ -1,0 +1,146 @@
+//! Lays JavaScript values out as WGSL types, with their padding.
+
+use crate::failure;
+use js_sys::{Array, ArrayBuffer, Object, Reflect};
+use naga::{ArraySize, Handle, Module, Scalar, ScalarKind, Type, TypeInner, VectorSize};
+use wasm_bindgen::prelude::*;
+
+/// Larger data belongs in a typed array, which needs no encoding.
+const MOST_BYTES: usize = 1 << 28;
+
+/// The name of the tensor type that a binding holds, unless it holds structures.
+pub fn element_type(module: &Module, ty: Handle<Type>) -> Option<&'static str> {
+    let inner = &module.types[ty].inner;
+    if let TypeInner::Array { base, .. } = inner {
+        return element_type(module, *base);
+    }
+    match if let TypeInner::Atomic(scalar) = inner { *scalar } else { inner.scalar()? } {
+        Scalar::F32 => Some("float32"),
+        Scalar::F16 => Some("float16"),
+        Scalar::I32 => Some("int32"),
+        Scalar::U32 => Some("uint32"),
+        _ => None,
+    }
+}
+
+pub fn encode(module: &Module, ty: Handle<Type>, name: &str, value: &JsValue) -> Result<Vec<u8>, JsValue> {
+    let mut writer = Writer { module, bytes: Vec::new() };
+    writer.value(ty, 0, name, value)?;
+    writer.bytes.resize(writer.bytes.len().next_multiple_of(4), 0);
+    Ok(writer.bytes)
+}
+
+struct Writer<'a> {
+    module: &'a Module,
+    bytes: Vec<u8>,
+}
+
+fn elements(path: &str, value: &JsValue, count: Option<usize>) -> Result<Vec<JsValue>, JsValue> {
+    if !Array::is_array(value) && !ArrayBuffer::is_view(value) {
+        return Err(failure("wrong-type", format!("{path} must be an array")));
+    }
+    let elements = Array::from(value).to_vec();
+    match count.filter(|&count| count != elements.len()) {
+        Some(count) => {
+            Err(failure("wrong-shape", format!("{path} must have {count} elements, not {}", elements.len())))
+        }
+        None => Ok(elements),
+    }
+}
+
+impl Writer<'_> {
+    fn reach(&mut self, start: usize, length: usize, path: &str) -> Result<(), JsValue> {
+        let end = start.saturating_add(length);
+        if end > MOST_BYTES {
+            return Err(failure(
+                "limit-exceeded",
+                format!("{path} is too large to encode. Pass its bytes in a typed array"),
+            ));
+        }
+        self.bytes.resize(self.bytes.len().max(end), 0);
+        Ok(())
+    }
+
+    fn value(&mut self, ty: Handle<Type>, offset: usize, path: &str, value: &JsValue) -> Result<(), JsValue> {
+        let inner = &self.module.types[ty].inner;
+        self.reach(offset, inner.size(self.module.to_ctx()) as usize, path)?;
+        match *inner {
+            TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar) => self.scalar(scalar, offset, path, value),
+            TypeInner::Vector { size, scalar } => {
+                self.columns(scalar, size, offset, path, &elements(path, value, Some(size as usize))?)
+            }
+            TypeInner::Matrix { columns, rows, scalar } => {
+                let flat = Array::from_iter(elements(path, value, None)?).flat(1);
+                self.columns(
+                    scalar,
+                    rows,
+                    offset,
+                    path,
+                    &elements(path, &flat, Some(columns as usize * rows as usize))?,
+                )
+            }
+            TypeInner::Array { base, size, stride } => {
+                let count = if let ArraySize::Constant(count) = size { Some(count.get() as usize) } else { None };
+                let all = elements(path, value, count)?;
+                if all.is_empty() {
+                    return Err(failure("wrong-shape", format!("{path} is empty, which WebGPU does not allow")));
+                }
+                self.reach(offset, all.len().saturating_mul(stride as usize), path)?;
+                let mut places = all.iter().enumerate();
+                places.try_for_each(|(place, item)| {
+                    self.value(base, offset + place * stride as usize, &format!("{path}[{place}]"), item)
+                })
+            }
+            TypeInner::Struct { ref members, .. } if value.is_object() => {
+                let keys = Object::keys(value.unchecked_ref::<Object>());
+                let is_stray = |key: &String| members.iter().all(|member| member.name.as_ref() != Some(key));
+                if let Some(stray) = keys.iter().filter_map(|key| key.as_string()).find(is_stray) {
+                    return Err(failure("unknown-input", format!("{path} has no member \"{stray}\"")));
+                }
+                members.iter().try_for_each(|member| {
+                    let name = member.name.as_deref().unwrap_or_default();
+                    match Reflect::get(value, &name.into())? {
+                        given if given.is_undefined() => {
+                            Err(failure("missing-input", format!("{path}.{name} is missing")))
+                        }
+                        given => {
+                            self.value(member.ty, offset + member.offset as usize, &format!("{path}.{name}"), &given)
+                        }
+                    }
+                })
+            }
+            _ => Err(failure("wrong-type", format!("{path} must be an object with its structure's members"))),
+        }
+    }
+
+    /// A column of three takes the room of four.
+    fn columns(
+        &mut self,
+        scalar: Scalar,
+        rows: VectorSize,
+        offset: usize,
+        path: &str,
+        all: &[JsValue],
+    ) -> Result<(), JsValue> {
+        let rows = rows as usize;
+        let slot = |place: usize| place / rows * rows.next_power_of_two() + place % rows;
+        all.iter().enumerate().try_for_each(|(place, item)| {
+            self.scalar(scalar, offset + slot(place) * usize::from(scalar.width), path, item)
+        })
+    }
+
+    fn scalar(&mut self, scalar: Scalar, offset: usize, path: &str, value: &JsValue) -> Result<(), JsValue> {
+        let bits = value.as_f64().or(value.as_bool().map(f64::from)).and_then(|number| match scalar.kind {
+            ScalarKind::Float if scalar.width == 2 => Some(half::f16::from_f64(number).to_bits().into()),
+            ScalarKind::Float => Some((number as f32).to_bits()),
+            ScalarKind::Sint => (f64::from(number as i32) == number).then_some(number as i32 as u32),
+            _ => (f64::from(number as u32) == number).then_some(number as u32),
+        });
+        let bits = bits.ok_or_else(|| {
+            failure("wrong-type", format!("{path} must hold numbers that its WGSL type can represent"))
+        })?;
+        let width = usize::from(scalar.width).min(4);
+        self.bytes[offset..offset + width].copy_from_slice(&bits.to_le_bytes()[..width]);
+        Ok(())
+    }
+}

@@ -1,0 +1,48 @@
+// `weft profile`: where a model's time goes.
+
+import { writeFile } from "node:fs/promises";
+import { parseArgs } from "node:util";
+import { chromeTrace, load, type Port, type StepProfile, type Tensor, tensor } from "../index.js";
+import { INPUT_OPTION, readInputs } from "./run.js";
+import { DIMENSION_OPTION, onlyModel, parseDimensions, printTable, UsageError } from "./terminal.js";
+
+/** Ones suit masks and token ids alike. */
+function ones({ name, dtype, shape }: Port): Tensor {
+  if (!shape?.every((size) => typeof size === "number"))
+    throw new UsageError(
+      `Input "${name}" has the shape [${shape ?? "?"}]. Give it with --input, or fix it with --dimension.`,
+    );
+  const length = shape.reduce((product, size) => product * size, 1);
+  return tensor(Array(length).fill(1), shape, { dtype: dtype as Tensor["dtype"] });
+}
+
+function stepRow({ milliseconds, gigaflopsPerSecond, gigabytesPerSecond, kernels, nodes }: StepProfile): string[] {
+  const rates = [gigaflopsPerSecond, gigabytesPerSecond].map((rate) => rate?.toFixed(1) ?? "-");
+  return [milliseconds.toFixed(3), ...rates, kernels.join(" + "), nodes.join(", ")];
+}
+
+export async function profile(args: string[]): Promise<void> {
+  const text = { type: "string" } as const;
+  const flags = { ...DIMENSION_OPTION, ...INPUT_OPTION, runs: { ...text, default: "10" }, threads: text, trace: text };
+  const { values, positionals } = parseArgs({ args, options: flags, allowPositionals: true });
+  const dimensions = parseDimensions(values.dimension);
+  const model = await load(onlyModel(positionals), {
+    dimensions,
+    threads: values.threads === undefined ? undefined : Number(values.threads),
+  });
+  const { inputs } = await readInputs(values.input, model);
+  for (const port of model.inputs.filter(({ name, optional }) => !optional && !inputs.has(name))) {
+    const shape = port.shape?.map((size) => (typeof size === "string" ? (dimensions[size] ?? size) : size)) ?? null;
+    inputs.set(port.name, ones({ ...port, shape }));
+  }
+
+  const report = await model.profile(Object.fromEntries(inputs), { runs: Number(values.runs) });
+  const { wall, steps, environment } = report;
+  printTable([
+    ["ms", "GFLOP/s", "GB/s", "kernels", "nodes"],
+    ...steps.toSorted((a, b) => b.milliseconds - a.milliseconds).map(stepRow),
+  ]);
+  const times = `median ${wall.median.toFixed(2)} ms, minimum ${wall.minimum.toFixed(2)}, p95 ${wall.p95.toFixed(2)}`;
+  console.log(`A run: ${times}; on ${environment.tier}, ${environment.threads} threads.`);
+  if (values.trace !== undefined) await writeFile(values.trace, chromeTrace(report));
+}

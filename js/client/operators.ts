@@ -1,0 +1,70 @@
+// A user's kernel as an operator of a model.
+
+import { ensureArgument, WeftError } from "../errors.js";
+import type { Binding, OperatorRequest, WireArgument, WireSize } from "../protocol.js";
+import type { DType } from "../tensor.js";
+import { Kernel, type KernelValue } from "./kernel.js";
+
+/** A number; `"x[1]"`, an axis of the input bound as `x`; or `"x"`: in a shape all its axes, elsewhere their product. */
+export type Size = number | string;
+
+export interface CustomOperator {
+  kernel: Kernel;
+  entry?: string;
+  /** The WGSL names of the node's inputs, in order. */
+  inputs: readonly string[];
+  /** The node's outputs in order, by their WGSL names. They start as zeros. The type defaults to the WGSL's. */
+  outputs: Readonly<Record<string, { shape: readonly Size[]; dtype?: DType }>>;
+  /** Fixed arguments. */
+  values?: Readonly<Record<string, KernelValue>>;
+  /** Arguments that hold sizes, as consecutive 32-bit numbers. */
+  sizes?: Readonly<Record<string, readonly Size[]>>;
+  /** One for each element of the first output by default. */
+  invocations?: readonly Size[];
+}
+
+export function describeOperator(name: string, operator: CustomOperator): OperatorRequest {
+  const { kernel, inputs, outputs, values = {}, sizes = {}, invocations } = operator;
+  ensureArgument(
+    kernel instanceof Kernel && Array.isArray(inputs) && outputs,
+    `Operator "${name}" needs a kernel, inputs and outputs.`,
+  );
+  const { handle, bindings, workgroupSize } = kernel.entry(operator.entry);
+  kernel.checkKnown([outputs, values, sizes].flatMap(Object.keys));
+  const unwritten = Object.keys(outputs).find((output) => !kernel.written(operator.entry).includes(output));
+  ensureArgument(unwritten === undefined, `Operator "${name}": output "${unwritten}" must be a read_write binding.`);
+
+  const size = (given: Size): WireSize => {
+    if (typeof given === "number" && Number.isInteger(given) && given >= 0 && given < 2 ** 31) return given;
+    const [, source = "", axis] = /^(.*?)(?:\[(\d+)\])?$/.exec(String(given)) ?? [];
+    ensureArgument(
+      inputs.includes(source),
+      `Operator "${name}": the size ${given} is no whole number, and names none of its inputs.`,
+    );
+    return { input: inputs.indexOf(source), axis: axis === undefined ? undefined : Number(axis) };
+  };
+  const argument = ({ name: bound, access, dtype }: Binding): WireArgument => {
+    const [output, listed] = [outputs[bound], sizes[bound]];
+    if (output)
+      return {
+        output: Object.keys(outputs).indexOf(bound),
+        sizes: output.shape.map(size),
+        dtype: output.dtype ?? dtype,
+      };
+    ensureArgument(
+      access !== "read_write",
+      `Operator "${name}": "${bound}" is read_write, and so must be among its outputs.`,
+    );
+    if (inputs.includes(bound)) return { input: inputs.indexOf(bound) };
+    if (listed) return { sizes: listed.map(size) };
+    if (Object.hasOwn(values, bound)) return { bytes: kernel.encode(bound, values[bound]) };
+    throw new WeftError("missing-input", `Operator "${name}": give "${bound}" in its inputs, values or sizes.`);
+  };
+  return {
+    name,
+    kernel: handle,
+    workgroupSize,
+    arguments: bindings.map(argument),
+    invocations: invocations?.map(size),
+  };
+}

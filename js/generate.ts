@@ -1,0 +1,12 @@
+// weft-runtime/generate: text from language models, and vectors from sentences.
+
+export { type Embedder, type EmbedderOptions, embed, loadEmbedder } from "./generate/embedder.js";
+export {
+  type GenerateOptions,
+  type Generator,
+  loadGenerator,
+  type Reply,
+  type ReplyStatistics,
+} from "./generate/generator.js";
+export type { RepositoryOptions, RepositorySource } from "./generate/repository.js";
+export type { Message } from "./generate/tokens.js";

@@ -1,0 +1,69 @@
+// The entry point of the worker that tokenises and fills chat templates in.
+
+import { Template } from "@huggingface/jinja";
+import { Tokenizer } from "@huggingface/tokenizers";
+import { messageOf, WeftError } from "./errors.js";
+import type { TextAnswer, TextCall, TextMethods } from "./generate/tokens.js";
+import { builtin, isNode } from "./platform.js";
+
+let tokenizer: Tokenizer;
+let settings: Record<string, unknown>;
+let chatTemplate: string | undefined;
+
+const textOf = (ids: number[]) =>
+  ids.length > 0 ? tokenizer.decode(ids, { skip_special_tokens: true, clean_up_tokenization_spaces: false }) : "";
+
+function truncated(text: string, longest: number): number[] {
+  const { ids } = tokenizer.encode(text);
+  if (ids.length <= longest) return ids;
+  const special: number[] = tokenizer.encode("").ids;
+  const trailing = special.toReversed().filter((id, back) => id === ids.at(-1 - back)).length;
+  return ids.toSpliced(longest - trailing, ids.length - longest);
+}
+
+const methods: Omit<TextMethods, "open"> & { open(files: Parameters<TextMethods["open"]>[0]): Promise<void> } = {
+  async open(files) {
+    const { chat_template: given = files.template } = files.config;
+    tokenizer = new Tokenizer(JSON.parse(await files.tokenizer.text()), files.config);
+    chatTemplate = Array.isArray(given) ? given.find(({ name }) => name === "default")?.template : (given ?? undefined);
+    const special = Object.entries(files.config).filter(([name]) => name.endsWith("_token"));
+    settings = Object.fromEntries(
+      special.map(([name, token]) => [name, (token as { content?: string } | null)?.content ?? token]),
+    );
+  },
+
+  encode: ({ texts, longest = Infinity }) => texts.map((text) => truncated(text, longest)),
+
+  chat(messages) {
+    if (chatTemplate === undefined)
+      throw new WeftError("unsupported", "The model has no chat template. Give it a plain prompt.");
+    const prompt = new Template(chatTemplate).render({ ...settings, messages, add_generation_prompt: true });
+    return tokenizer.encode(prompt, { add_special_tokens: false }).ids;
+  },
+
+  decode({ context, added }) {
+    const text = textOf([...context, ...added]).slice(textOf(context).length);
+    return { text, isBroken: text.endsWith("\ufffd") };
+  },
+};
+
+async function answer({ id, build, method, request }: TextCall): Promise<TextAnswer> {
+  try {
+    if (build !== BUILD_ID)
+      throw new WeftError("build-mismatch", "text-worker.js is from another build of Weft. Deploy the files together.");
+    return { id, result: await methods[method](request as never) };
+  } catch (error) {
+    if (error instanceof WeftError) return { id, failure: { code: error.code, message: error.message } };
+    return {
+      id,
+      failure: {
+        code: method === "open" ? "invalid-model" : "invalid-argument",
+        message: `The tokeniser refused it: ${messageOf(error)}`,
+      },
+    };
+  }
+}
+
+const port = isNode ? builtin("node:worker_threads").parentPort : undefined;
+if (port) port.on("message", async (call) => port.postMessage(await answer(call)));
+else self.onmessage = async ({ data }) => self.postMessage(await answer(data));

@@ -99,3 +99,20 @@ declare module "weft-media" {
   export function samplerGraph(options: object): Uint8Array;
   export function poolingGraph(options: object): Uint8Array;
 }
+
+declare module "weft-optimize" {
+  export default function initialise(options: { module_or_path: WebAssembly.Module }): Promise<unknown>;
+
+  export class Optimiser {
+    constructor(file: Uint8Array);
+    externalLocations(): string[];
+    provide(location: string, file: Uint8Array): void;
+    fixDimension(name: string, size: number): void;
+    constantPart(): Uint8Array | undefined;
+    fold(name: string, dtype: string, shape: Uint32Array, bytes: Uint8Array): void;
+    simplify(): void;
+    shrink(format: string): void;
+    write(location: string | undefined): Uint8Array;
+    externalData(): Uint8Array;
+  }
+}

@@ -5,5 +5,5 @@ export { ensureArgument, hasCode, messageOf, throwIfAborted } from "./errors.js"
 export { builtin, isNode } from "./platform.js";
 export { Refusal } from "./sources/download.js";
 export { readBlob } from "./sources/open.js";
-export { resolveLocation } from "./sources/source.js";
+export { checkLocation, resolveLocation } from "./sources/source.js";
 export { canStartWorkers, startWorker } from "./workers.js";

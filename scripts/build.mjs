@@ -16,6 +16,7 @@ const MODULES = [
   { crate: "web", file: "weft.wasm", alias: "weft-bindings" },
   { crate: "reflect", file: "reflect.wasm", alias: "weft-reflect" },
   { crate: "media", file: "media.wasm", alias: "weft-media" },
+  { crate: "optimize", file: "optimize.wasm", alias: "weft-optimize" },
 ];
 
 /** Beside the main one. */

@@ -10,7 +10,7 @@ const folder = join(root, isLong ? "tests/long" : "tests");
 const files = readdirSync(folder).filter((name) => name.endsWith(".test.mjs"));
 
 run(process.execPath, ["scripts/build.mjs"]);
-if (!isLong) run("cargo", ["test", "--quiet", "--workspace", "--exclude", "xtask", "--exclude", "weft-web"]);
+if (!isLong) run("cargo", ["test", "--quiet", ...["ir", "runtime"].flatMap((name) => ["--package", `weft-${name}`])]);
 const env = { CHROMIUM: await findChromium() };
 // One file at a time: they share generated data, and a software GPU takes every core.
 const flags = ["--test", "--test-concurrency=1", "--test-reporter=spec"];

@@ -3,6 +3,7 @@
 
 import { WeftError } from "../index.js";
 import { inspect } from "./inspect.js";
+import { optimize } from "./optimize.js";
 import { profile } from "./profile.js";
 import { run } from "./run.js";
 import { printable, UsageError } from "./terminal.js";
@@ -15,15 +16,20 @@ const USAGE = `Usage:
       --graph, --plan, --code     Also print that stage of compilation
       --json                      Print JSON
   weft profile MODEL                         Time a run, and each of its steps
-      -i, --input NAME=FILE.npy   Inputs that are not given are filled with ones
+      -i, --input NAME=FILE.npy   Inputs that are not given are seeded
       --runs COUNT, --threads COUNT
       --trace FILE.json           Also write a trace that Perfetto opens
-  All take --dimension NAME=SIZE, which fixes a symbolic dimension. MODEL is a path or a URL.`;
+  weft optimize MODEL -o OUT.onnx            Fold constants and batch norms, and drop what is dead or repeated
+      --weights f16|int8|int4     Store weights in fewer bits
+      --external-data             Put weights in OUT.onnx.data, as is done if MODEL has external data
+      -i, --input NAME=FILE.npy   To compare the results on. Inputs that are not given are seeded
+  All take --dimension NAME=SIZE, which fixes a symbolic dimension. MODEL is a path, or but for optimize a URL.`;
 
 async function main([command, ...args]: string[]): Promise<void> {
   if ([command, ...args].some((word) => word === "--help" || word === "-h") || command === "help") console.log(USAGE);
   else if (command === "run") await run(args);
   else if (command === "profile") await profile(args);
+  else if (command === "optimize") await optimize(args);
   else if (command === "inspect") await inspect(args);
   else throw new UsageError(command === undefined ? "Give a command." : `Unknown command "${command}".`);
 }

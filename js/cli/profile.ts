@@ -2,19 +2,9 @@
 
 import { writeFile } from "node:fs/promises";
 import { parseArgs } from "node:util";
-import { chromeTrace, load, type Port, type StepProfile, type Tensor, tensor } from "../index.js";
-import { INPUT_OPTION, readInputs } from "./run.js";
-import { DIMENSION_OPTION, onlyModel, parseDimensions, printTable, UsageError } from "./terminal.js";
-
-/** Ones suit masks and token ids alike. */
-function ones({ name, dtype, shape }: Port): Tensor {
-  if (!shape?.every((size) => typeof size === "number"))
-    throw new UsageError(
-      `Input "${name}" has the shape [${shape ?? "?"}]. Give it with --input, or fix it with --dimension.`,
-    );
-  const length = shape.reduce((product, size) => product * size, 1);
-  return tensor(Array(length).fill(1), shape, { dtype: dtype as Tensor["dtype"] });
-}
+import { chromeTrace, load, type StepProfile } from "../index.js";
+import { INPUT_OPTION, readInputs, withSeeded } from "./inputs.js";
+import { DIMENSION_OPTION, onlyModel, parseDimensions, printTable } from "./terminal.js";
 
 function stepRow({ milliseconds, gigaflopsPerSecond, gigabytesPerSecond, kernels, nodes }: StepProfile): string[] {
   const rates = [gigaflopsPerSecond, gigabytesPerSecond].map((rate) => rate?.toFixed(1) ?? "-");
@@ -31,12 +21,8 @@ export async function profile(args: string[]): Promise<void> {
     threads: values.threads === undefined ? undefined : Number(values.threads),
   });
   const { inputs } = await readInputs(values.input, model);
-  for (const port of model.inputs.filter(({ name, optional }) => !optional && !inputs.has(name))) {
-    const shape = port.shape?.map((size) => (typeof size === "string" ? (dimensions[size] ?? size) : size)) ?? null;
-    inputs.set(port.name, ones({ ...port, shape }));
-  }
 
-  const report = await model.profile(Object.fromEntries(inputs), { runs: Number(values.runs) });
+  const report = await model.profile(withSeeded(inputs, model, dimensions), { runs: Number(values.runs) });
   const { wall, steps, environment } = report;
   printTable([
     ["ms", "GFLOP/s", "GB/s", "kernels", "nodes"],

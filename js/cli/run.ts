@@ -1,51 +1,12 @@
 // `weft run`: a model, from .npy files to .npy files.
 
-import { mkdir, readFile, stat, writeFile } from "node:fs/promises";
+import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
-import { load, type Model, type Tensor, WeftError } from "../index.js";
-import { decodeNpy, encodeNpy, halfValue } from "./npy.js";
-import { DIMENSION_OPTION, onlyModel, parseDimensions, printTable, UsageError } from "./terminal.js";
-
-/** An input's name may itself hold "=", so the model's own names are tried first. */
-function splitInput(word: string, model: Model): [name: string, path: string] {
-  const required = model.inputs.filter(({ optional }) => !optional);
-  const name = model.inputs.find((input) => word.startsWith(`${input.name}=`))?.name ?? /^(.*?)=/.exec(word)?.[1];
-  if (name !== undefined) return [name, word.slice(name.length + 1)];
-  if (required.length === 1 && required[0]) return [required[0].name, word];
-  throw new UsageError(
-    `--input takes NAME=FILE.npy, not "${word}". The inputs are ${required.map((input) => input.name).join(", ")}.`,
-  );
-}
-
-async function readInput(path: string): Promise<Tensor> {
-  const bytes = await readFile(path).catch((error: Error) => {
-    throw new WeftError("file-unreadable", `Could not read ${path}: ${error.message}`);
-  });
-  return decodeNpy(bytes, path);
-}
-
-async function identity(path: string): Promise<string | undefined> {
-  const status = await stat(path).catch(() => undefined);
-  return status && `${status.dev}:${status.ino}`;
-}
-
-export const INPUT_OPTION = { input: { type: "string", short: "i", multiple: true } } as const;
-
-/** `taken` identifies the files. */
-export async function readInputs(
-  words: string[] | undefined,
-  model: Model,
-): Promise<{ inputs: Map<string, Tensor>; taken: Set<string | undefined> }> {
-  const [inputs, taken] = [new Map<string, Tensor>(), new Set<string | undefined>()];
-  for (const word of words ?? []) {
-    const [name, path] = splitInput(word, model);
-    if (inputs.has(name)) throw new UsageError(`Input "${name}" is given twice.`);
-    inputs.set(name, await readInput(path));
-    taken.add(await identity(path));
-  }
-  return { inputs, taken };
-}
+import { load, type Tensor } from "../index.js";
+import { INPUT_OPTION, identity, readInputs } from "./inputs.js";
+import { encodeNpy, halfValue } from "./npy.js";
+import { DIMENSION_OPTION, onlyModel, parseDimensions, printTable } from "./terminal.js";
 
 /** A path inside `folder` whatever the output is called, which overwrites neither an input nor another output. */
 async function outputPath(folder: string, name: string, taken: Set<string | undefined>): Promise<string> {

@@ -32,6 +32,9 @@ export interface Form {
   format: Format;
   /** The pixels of a stored row. */
   stride: number;
+  /** What shows it upright: a clockwise turn in degrees, then a mirroring. */
+  rotation?: number;
+  flip?: boolean;
 }
 
 /** `isOwn` says that nobody else holds the bytes, which can then be transferred. */
@@ -109,7 +112,9 @@ async function bytesOf(picture: ImageBitmap | VideoFrame): Promise<Pixels> {
     const data = new Uint8Array(frame.allocationSize(options));
     await frame.copyTo(data, options);
     const { width, height } = frame.visibleRect as DOMRectReadOnly;
-    return fromRaw({ data, width, height, format: options ? "rgba" : own }, true);
+    const pixels = fromRaw({ data, width, height, format: options ? "rgba" : own }, true);
+    const { rotation, flip } = frame as Pick<Form, "rotation" | "flip">;
+    return { ...pixels, form: { ...pixels.form, rotation, flip } };
   } finally {
     frame.close();
     picture.close();

@@ -81,13 +81,19 @@ export function resolveSource(source: ModelSource, sha256?: string): Source {
   return { name: nameOf(content), content, sha256: sha256?.toLowerCase() };
 }
 
-/** The file at `location` in the model's folder, if it has one. The location comes from the file, and is untrusted. */
-export function siblingOf({ content }: Source, location: string): Source | undefined {
+/** Gives the parts of an external data location, which comes from a model's file and is untrusted. */
+export function checkLocation(location: string): string[] {
   const parts = location.split(/[/\\]/);
   if (parts[0] === "" || parts[0]?.includes(":") || parts.includes("..")) {
     const message = `The external data location ${JSON.stringify(location)} leaves the model's folder. If you trust it, pass that file in the externalData option.`;
     throw new WeftError("invalid-model", message);
   }
+  return parts;
+}
+
+/** The file at `location` in the model's folder, if it has one. */
+export function siblingOf({ content }: Source, location: string): Source | undefined {
+  const parts = checkLocation(location);
   if (!(content instanceof URL) || !content.pathname.startsWith("/")) return undefined;
   return resolveSource(new URL(parts.map(encodeURIComponent).join("/"), content));
 }

@@ -4,7 +4,14 @@ import { chromium } from "playwright-core";
 import { findChromium } from "../../scripts/lib/chromium.mjs";
 import { startServer } from "./server.mjs";
 
-export const SOFTWARE_GPU = ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"];
+/** Without the last three, WebGPU cannot share pictures with canvases and video. */
+export const SOFTWARE_GPU = [
+  "--enable-unsafe-webgpu",
+  "--use-webgpu-adapter=swiftshader",
+  "--use-angle=swiftshader",
+  "--use-vulkan=swiftshader",
+  "--enable-features=Vulkan",
+];
 
 export async function launch(args = process.env.CHROMIUM_FLAGS?.split(" ") ?? SOFTWARE_GPU) {
   return chromium.launch({ executablePath: await findChromium(), args });

@@ -55,7 +55,7 @@ def architectures() -> dict[str, tuple[Any, Feeds]]:
     ids, image = np.random.default_rng(0).integers(0, 50, (2, 11)), noise(1, 3, 64, 64)
     small = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 48}
     yolos = transformers.YolosForObjectDetection(transformers.YolosConfig(image_size=[96, 128], **small))
-    t5 = transformers.T5ForConditionalGeneration(transformers.T5Config(vocab_size=50, d_model=32, d_kv=8, d_ff=48, num_layers=2, num_heads=4, use_cache=False))
+    t5 = transformers.T5ForConditionalGeneration(transformers.T5Config(vocab_size=50, d_model=32, d_kv=8, d_ff=48, num_layers=2, num_heads=4, use_cache=False, attn_implementation="eager"))
     speech = transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config(conv_dim=[16] * 7, num_conv_pos_embeddings=16, **small))
     swin = torchvision.models.SwinTransformer([4, 4], 16, [2, 2], [2, 4], [4, 4], num_classes=10)
     shuffle = torchvision.models.shufflenet_v2_x0_5()

@@ -47,7 +47,9 @@ pub fn pillow(filter: &str, from: usize, to: usize) -> Taps {
         let sources = (centre - reach * width + 0.5) as usize..((centre + reach * width + 0.5) as usize).min(from);
         normalised(sources.map(|source| (source, weight((source as f64 - centre + 0.5) * (1.0 / width)))).collect())
     };
-    (0..to).map(taps).collect()
+    // Pillow keeps 22 bits of each weight, which decides the ties in rounding a level.
+    let fixed = |(source, weight): (usize, f64)| (source, (weight * f64::from(1 << 22)).round() / f64::from(1 << 22));
+    (0..to).map(|place| taps(place).into_iter().map(fixed).collect()).collect()
 }
 
 /// "area" averages only if neither axis grows.

@@ -36,10 +36,15 @@ pub struct ImageSteps {
 impl ImageSteps {
     #[wasm_bindgen(constructor)]
     pub fn new(source: JsValue, options: JsValue) -> Result<ImageSteps> {
-        let options = Options(options);
+        let (source, options) = (Options(source), Options(options));
         let steps = options.get("steps").items();
         let wants_alpha = |step: &Options| step.has("background") || step.get("to").0 == "rgba";
-        let mut picture = Picture::new(&Options(source), steps.iter().any(wants_alpha))?;
+        let mut picture = Picture::new(&source, steps.iter().any(wants_alpha))?;
+        picture.turn(-source.number("rotation", Some(0.0))?)?;
+        if source.flag("flip", false) {
+            picture.flip(true);
+        }
+        picture.placement = Projection::IDENTITY;
         let source = [picture.width as f64, picture.height as f64];
         steps.iter().try_for_each(|step| picture.apply(step))?;
         let (width, height, to_source) =
@@ -157,7 +162,6 @@ impl Picture {
     pub fn resize(&mut self, size: [usize; 2], filter: &str, as_pillow: bool) -> Result<()> {
         let old = [self.width, self.height];
         self.moved(size, Projection::scaled([0, 1].map(|axis| size[axis] as f64 / old[axis] as f64), [0.0; 2]))?;
-        check_size(size[0], old[1])?;
         let weighs_alpha =
             as_pillow && self.is_levels && self.channels.len() == 4 && filter != "nearest" && old != size;
         if weighs_alpha {
@@ -166,16 +170,20 @@ impl Picture {
                 picture.graph.arithmetic(product, &[("Div", &[255.0])])
             });
         }
-        for (axis, from, to) in
-            [(1, old[0], size[0]), (0, old[1], size[1])].into_iter().filter(|(_, from, to)| from != to)
-        {
+        let mut passes = vec![(1, old[0], size[0]), (0, old[1], size[1])];
+        // Pillow 13's order, which matters where a filter overshoots and the first pass clips.
+        if old[1] > size[1] && old[1] + 2 * size[0] > size[1] + 2 * old[0] {
+            passes.reverse();
+        }
+        passes.retain(|(_, from, to)| from != to);
+        for (number, &(axis, from, to)) in passes.iter().enumerate() {
             let taps = if as_pillow {
                 filters::pillow(filter, from, to)
             } else {
                 filters::opencv(filter, from, to, size[0] <= old[0] && size[1] <= old[1])
             };
             self.value = self.graph.resample(self.value, axis, from, &taps);
-            if as_pillow || axis == 0 || old[1] == size[1] {
+            if as_pillow || number + 1 == passes.len() {
                 self.set(self.value);
             }
         }
@@ -237,16 +245,21 @@ impl Picture {
         self.placement = self.placement.then(mirror);
     }
 
+    /// By a multiple of 90 degrees.
+    fn turn(&mut self, degrees: f64) -> Result<()> {
+        for _ in 0..((degrees / 90.0) as i64).rem_euclid(4) {
+            self.value = self.graph.transpose(self.value, &[1, 0, 2]);
+            self.moved([self.height, self.width], Projection([0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0]))?;
+            self.flip(false);
+        }
+        Ok(())
+    }
+
     /// Anticlockwise. Quarter turns take the frame along; any other turns within it.
     fn rotate(&mut self, step: &Options) -> Result<()> {
         let degrees = step.number("degrees", None)?;
         if (degrees / 90.0).fract() == 0.0 {
-            for _ in 0..((degrees / 90.0) as i64).rem_euclid(4) {
-                self.value = self.graph.transpose(self.value, &[1, 0, 2]);
-                self.moved([self.height, self.width], Projection([0.0, 1.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0]))?;
-                self.flip(false);
-            }
-            return Ok(());
+            return self.turn(degrees);
         }
         let ([x, y], angle) = ([self.width, self.height].map(|side| (side as f64 - 1.0) / 2.0), degrees.to_radians());
         let turn = Projection([

@@ -18,7 +18,6 @@ pub struct Picture {
     pub channels: Vec<usize>,
     /// Whether it still holds whole grey levels, which each step then rounds to, as the libraries do.
     pub is_levels: bool,
-    pub is_bytes: bool,
     /// Whether red and blue are to trade places in the result.
     pub is_bgr: bool,
     /// From the source's coordinates.
@@ -42,8 +41,8 @@ impl Picture {
         check_size(width, height)?;
         let format =
             source.choice("format", &["rgba", "bgra", "rgbx", "bgrx", "rgb", "bgr", "grey", "nv12", "i420"])?;
-        let (value, is_bytes) = if let "nv12" | "i420" = format {
-            (from_yuv(&mut graph, format, width as i64, height as i64), false)
+        let value = if let "nv12" | "i420" = format {
+            from_yuv(&mut graph, format, width as i64, height as i64)
         } else {
             let stored = if format == "grey" { 1 } else { format.len() };
             let rows = graph.input(
@@ -51,7 +50,7 @@ impl Picture {
                 UINT8,
                 Some(&[height, source.side("stride", Some(width))?, stored].map(|size| size as i64)),
             );
-            (graph.slice(rows, 1, 0, width as i64), true)
+            graph.slice(rows, 1, 0, width as i64)
         };
         let mut channels = match &format[..3] {
             "gre" => vec![0; 3],
@@ -66,7 +65,6 @@ impl Picture {
             height,
             channels,
             is_levels: true,
-            is_bytes,
             is_bgr: false,
             placement: Projection::IDENTITY,
         })
@@ -76,14 +74,12 @@ impl Picture {
     pub fn settle(&mut self) -> Value {
         let picked = self.graph.ints(&self.channels.iter().map(|&channel| channel as i64).collect::<Vec<_>>());
         let picked = self.graph.gather(self.value, 2, picked);
-        (self.value, self.channels, self.is_bytes) =
-            (self.graph.cast(picked, FLOAT32), (0..self.channels.len()).collect(), false);
+        (self.value, self.channels) = (self.graph.cast(picked, FLOAT32), (0..self.channels.len()).collect());
         self.value
     }
 
     pub fn set(&mut self, value: Value) {
         self.value = if self.is_levels { self.graph.levels(value) } else { value };
-        self.is_bytes = false;
     }
 
     /// Numbers that a user gives for the channels in their final order.

@@ -36,7 +36,7 @@ impl Queue {
     pub fn copy(&mut self, to: Address, offset: u64, from: Address, bytes: u64) -> Result<()> {
         let dialect = self.context.device.target().dialect();
         let routine = self.library.routine_of((Key::of(&"copy"), 0, false), 2, &|| Ok(vec![copy_kernel(dialect)]))?;
-        self.push(&routine, &[to, from], &bind(&[bytes.div_ceil(4), offset / 4]))
+        self.push(routine, &[to, from], &bind(&[bytes.div_ceil(4), offset / 4]))
     }
 
     pub fn clear(&mut self, to: Address, bytes: u64) -> Result<()> {
@@ -82,6 +82,6 @@ impl Queue {
         let dialect = self.context.device.target().dialect();
         let kernel = || Ok(vec![schedules::map(dialect, &Value::placeholder(0, dtype, shape), &body(&axes(0, shape)))]);
         let routine = self.library.routine_of((key, 0, false), addresses.len(), &kernel)?;
-        self.push(&routine, addresses, &bind(sizes))
+        self.push(routine, addresses, &bind(sizes))
     }
 }

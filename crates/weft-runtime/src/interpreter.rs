@@ -152,7 +152,7 @@ impl Interpreter<'_, '_> {
             addresses.push(storage.address());
             results.push(Held { storage, shape: shape_of(value, &self.symbols)? });
         }
-        self.run.queue.push(&Routine::opaque(op), &addresses, &self.symbols)?;
+        self.run.queue.push(Routine::opaque(op).into(), &addresses, &self.symbols)?;
         self.run.probe.iter_mut().for_each(|probe| probe.mark(step, first, &self.run.queue.commands, &self.symbols));
         Ok(results)
     }

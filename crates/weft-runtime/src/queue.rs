@@ -5,8 +5,9 @@ use crate::library::{Compiled, Library, Routine};
 use crate::plan::Step;
 use crate::pool::{Hint, Lease, Pool};
 use crate::{Buffer, BufferId, Context, Dispatch, ListId};
+use rustc_hash::FxHashMap;
 use std::rc::Rc;
-use weft_ir::{Dim, MAX_ELEMENTS, Result, Symbols, Value, ensure, error};
+use weft_ir::{Dim, Key, MAX_ELEMENTS, Result, Symbols, Value, ensure, error};
 
 /// Each of a run's first segments keeps a list of its own, so that the device has nothing to redo for the next run.
 const MOST_LISTS: usize = 16;
@@ -43,6 +44,22 @@ pub struct Command {
     parameters: Vec<i32>,
 }
 
+/// A routine with its parameters and the bytes of its scratch worked out.
+struct Launches {
+    routine: Rc<Routine>,
+    parameters: Vec<Vec<i32>>,
+    scratch: Vec<u64>,
+}
+
+impl Launches {
+    fn new(routine: Rc<Routine>, symbols: &Symbols) -> Result<Launches> {
+        let parameters =
+            |kernel: &Rc<Compiled>| kernel.parameters.iter().map(|size| parameter(size, symbols)).collect();
+        let scratch = routine.scratch.iter().map(|value| bytes_of(value, symbols)).collect::<Result<_>>()?;
+        Ok(Launches { parameters: routine.kernels.iter().map(parameters).collect::<Result<_>>()?, scratch, routine })
+    }
+}
+
 pub struct Queue {
     pub context: Rc<Context>,
     pub library: Library,
@@ -50,6 +67,9 @@ pub struct Queue {
     pub commands: Vec<Command>,
     pub externals: Vec<BufferId>,
     lists: Vec<(ListId, Vec<Dispatch>)>,
+    /// For each form of step, at these sizes. A model's layers repeat a few forms many times.
+    launches: FxHashMap<(Key, bool), Rc<Launches>>,
+    launches_sizes: Symbols,
 }
 
 impl Queue {
@@ -62,6 +82,8 @@ impl Queue {
             commands: Vec::new(),
             externals: Vec::new(),
             lists: Vec::new(),
+            launches: FxHashMap::default(),
+            launches_sizes: Symbols::default(),
         }
     }
 
@@ -71,27 +93,37 @@ impl Queue {
 
     /// Records a step, given the addresses of its result and operands.
     pub fn push_step(&mut self, step: &Step, mut addresses: Vec<Address>, symbols: &Symbols) -> Result<()> {
-        let routine = self.library.routine(step, symbols)?;
+        if self.launches_sizes != *symbols {
+            self.launches_sizes.clone_from(symbols);
+            self.launches.clear();
+        }
+        let launches = match self.launches.get(&(step.key, step.at_load)) {
+            Some(launches) => launches.clone(),
+            None => Rc::new(Launches::new(self.library.routine(step, symbols)?, symbols)?),
+        };
+        self.launches.insert((step.key, step.at_load), launches.clone());
         let mut leases = Vec::new();
-        for (number, value) in routine.scratch.iter().enumerate() {
-            let lease =
-                self.lease(bytes_of(value, symbols)?, step.hints.get(number + 1).unwrap_or(&Hint::default()))?;
+        for (number, &bytes) in launches.scratch.iter().enumerate() {
+            let lease = self.lease(bytes, step.hints.get(number + 1).unwrap_or(&Hint::default()))?;
             addresses.push(lease.address());
             leases.push(lease);
         }
-        self.push(&routine, &addresses, symbols)
+        self.push_launches(&launches, &addresses);
+        Ok(())
     }
 
-    pub fn push(&mut self, routine: &Routine, addresses: &[Address], symbols: &Symbols) -> Result<()> {
-        for kernel in &routine.kernels {
-            let parameters = kernel.parameters.iter().map(|size| parameter(size, symbols));
-            let parameters = parameters.collect::<Result<Vec<i32>>>()?;
+    pub fn push(&mut self, routine: Rc<Routine>, addresses: &[Address], symbols: &Symbols) -> Result<()> {
+        self.push_launches(&Launches::new(routine, symbols)?, addresses);
+        Ok(())
+    }
+
+    fn push_launches(&mut self, launches: &Launches, addresses: &[Address]) {
+        for (kernel, parameters) in launches.routine.kernels.iter().zip(&launches.parameters) {
             if parameters.first().is_some_and(|&groups| groups > 0) {
                 let addresses = kernel.buffers.iter().map(|&position| addresses[position]).collect();
-                self.commands.push(Command { kernel: kernel.clone(), addresses, parameters });
+                self.commands.push(Command { kernel: kernel.clone(), addresses, parameters: parameters.clone() });
             }
         }
-        Ok(())
     }
 
     pub fn resolve(&self, address: Address) -> Result<BufferId> {
@@ -104,7 +136,7 @@ impl Queue {
 
     /// Makes what the commands need, and gives the list that holds them.
     pub async fn prepare(&mut self, segment: usize) -> Result<ListId> {
-        self.library.compile().await?;
+        self.library.compile().await.inspect_err(|_| self.launches.clear())?;
         self.pool.provide(&self.context)?;
         let mut dispatches = Vec::with_capacity(self.commands.len());
         for command in &self.commands {
@@ -131,6 +163,7 @@ impl Queue {
     pub fn release(&mut self) {
         self.lists.drain(..).for_each(|(list, _)| self.context.device.free_list(list));
         self.commands.clear();
+        self.launches.clear();
         self.pool = Rc::default();
     }
 }

@@ -1,7 +1,9 @@
 //! Plain JavaScript values, to and from Rust.
 
 use js_sys::{Array, Function, Object, Promise, Reflect};
-use std::cell::Cell;
+use rustc_hash::FxHashMap;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 use weft_ir::{Code, Error, Result, ensure};
@@ -21,11 +23,20 @@ macro_rules! object {
 }
 pub(crate) use object;
 
-pub fn record(entries: &[(&str, JsValue)]) -> JsValue {
+thread_local! {
+    /// Making a JavaScript string costs more than using it as a key. These are by their address and length.
+    static KEYS: RefCell<FxHashMap<(*const u8, usize), Rc<JsValue>>> = RefCell::default();
+}
+
+fn interned(name: &'static str) -> Rc<JsValue> {
+    KEYS.with_borrow_mut(|keys| keys.entry((name.as_ptr(), name.len())).or_insert_with(|| Rc::new(name.into())).clone())
+}
+
+pub fn record(entries: &[(&'static str, JsValue)]) -> JsValue {
     let object = Object::new();
     for (name, value) in entries {
         // Setting a property of a new object cannot fail.
-        _ = Reflect::set(&object, &(*name).into(), value);
+        _ = Reflect::set(&object, &interned(name), value);
     }
     object.into()
 }
@@ -41,15 +52,15 @@ pub fn list<T: Into<JsValue>>(items: impl IntoIterator<Item = T>) -> JsValue {
 }
 
 /// Undefined if there is no such property, or no such object.
-pub fn field(object: &JsValue, name: &str) -> JsValue {
-    if object.is_object() { Reflect::get(object, &name.into()).unwrap_or_default() } else { JsValue::UNDEFINED }
+pub fn field(object: &JsValue, name: &'static str) -> JsValue {
+    if object.is_object() { Reflect::get(object, &interned(name)).unwrap_or_default() } else { JsValue::UNDEFINED }
 }
 
-pub fn text(object: &JsValue, name: &str) -> Option<String> {
+pub fn text(object: &JsValue, name: &'static str) -> Option<String> {
     field(object, name).as_string()
 }
 
-pub fn number(object: &JsValue, name: &str) -> Option<f64> {
+pub fn number(object: &JsValue, name: &'static str) -> Option<f64> {
     field(object, name).as_f64()
 }
 
@@ -69,7 +80,7 @@ pub fn numbers(array: &JsValue) -> Vec<f64> {
 /// An object's own properties.
 pub fn entries(object: &JsValue) -> Vec<(String, JsValue)> {
     let names = object.dyn_ref::<Object>().map_or_else(Vec::new, |object| texts(&Object::keys(object)));
-    names.into_iter().map(|name| (name.clone(), field(object, &name))).collect()
+    names.into_iter().map(|name| (name.clone(), Reflect::get(object, &name.into()).unwrap_or_default())).collect()
 }
 
 pub fn message(thrown: &JsValue) -> String {

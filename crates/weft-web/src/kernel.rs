@@ -139,7 +139,7 @@ impl Kernel {
 impl Pipeline {
     /// This kernel as the operator that a description makes of it.
     pub fn operator(&self, description: &JsValue) -> CustomOperator {
-        let index = |object: &JsValue, name: &str| number(object, name).map(|index| index as usize);
+        let index = |object: &JsValue, name| number(object, name).map(|index| index as usize);
         let size = |size: &JsValue| match (index(size, "input"), index(size, "axis")) {
             (Some(input), Some(axis)) => Size::Axis { input, axis },
             (Some(input), None) => Size::Whole { input },

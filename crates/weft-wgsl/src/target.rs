@@ -39,7 +39,7 @@ impl Target for Gpu {
     fn variant(&self, node: &Node, symbols: &Symbols, tuning: Tuning) -> u32 {
         match &node.op {
             Op::MatMul(op) => matmul::variant(&node.value, op, symbols, tuning),
-            Op::Attention(op) => attention::variant(&node.value, op, self.shared_bytes, symbols),
+            Op::Attention(op) => attention::variant(&node.value, op, self.shared_bytes, symbols, tuning),
             _ => schedules::variant(self.dialect(), node, symbols),
         }
     }

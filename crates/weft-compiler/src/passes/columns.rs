@@ -1,9 +1,12 @@
 //! Gives every product the form that tiled schedules expect: its result's last axis is all of its columns.
 
 use super::{Constants, reshaped};
-use weft_ir::{Combine, Expr, Index, MatMul, Node, Op, Reduce, Substitution, Value, axes, element_count, unflatten};
+use weft_ir::{
+    Atom, Combine, Expr, Index, MatMul, Node, Op, Reduce, Substitution, Value, axes, element_count, flatten, unflatten,
+};
 
 pub fn put_last(node: Node, constants: &Constants) -> Vec<Node> {
+    let node = in_blocks(&node).unwrap_or(node);
     let Op::MatMul(op) = &node.op else { return vec![node] };
     let shape = node.value.shape();
     let first_column =
@@ -31,4 +34,20 @@ pub fn put_last(node: Node, constants: &Constants) -> Vec<Node> {
     let at = [axes(0, kept), unflatten(&column, columns), axes(result.rank(), &op.depth)].concat();
     let op = Op::MatMul(op).substitute(Substitution::new().axes(&at));
     vec![Node::new(result.clone(), op, &node.origins), reshaped(&result, &node)]
+}
+
+/// Makes two axes of a depth whose weights share a scale for each block, so that a schedule can see the blocks.
+fn in_blocks(node: &Node) -> Option<Node> {
+    let (Op::MatMul(op), rank) = (&node.op, node.value.rank()) else { return None };
+    let [depth] = &op.depth[..] else { return None };
+    let size = op.right.loads().into_iter().flat_map(|(_, at)| at).find_map(|index| match index.as_atom()? {
+        Atom::Div(step, size) if step.as_axis() == Some(rank) && size.as_constant()? % 8 == 0 => Some(size.clone()),
+        _ => None,
+    })?;
+    let blocks = vec![depth.exact_quotient(&size)?, size];
+    let at = [axes(0, node.value.shape()), vec![flatten(&axes(rank, &blocks), &blocks)]].concat();
+    Some(Node {
+        op: Op::MatMul(MatMul { depth: blocks, ..op.clone() }).substitute(Substitution::new().axes(&at)),
+        ..node.clone()
+    })
 }

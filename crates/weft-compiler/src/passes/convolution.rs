@@ -1,9 +1,10 @@
 //! Convolutions become channels-last products, each followed by a view in ONNX's layout.
 
+use super::{Constants, winograd};
 use crate::Dialect;
 use weft_ir::{Combine, Conv, Dim, Expr, Index, MatMul, Node, Op, Reduce, Value, axes};
 
-pub fn lower(node: Node, dialect: Dialect) -> Vec<Node> {
+pub fn lower(node: Node, constants: &Constants, dialect: Dialect) -> Vec<Node> {
     let Op::Conv(conv) = &node.op else { return vec![node] };
     let mut lowering = Lowering { node: &node, conv: conv.clone(), pads_apart: dialect.is_serial(), nodes: Vec::new() };
     let is_strided = conv.strides.iter().any(|&stride| stride > 1);
@@ -12,6 +13,8 @@ pub fn lower(node: Node, dialect: Dialect) -> Vec<Node> {
         lowering.depthwise()
     } else if conv.transposed && is_strided && has_phases {
         lowering.by_phases()
+    } else if dialect.is_serial() && constants.is_given(&conv.weights) && winograd::suits(&node, conv) {
+        lowering.by_winograd()
     } else {
         lowering.direct()
     };
@@ -81,6 +84,18 @@ impl Lowering<'_> {
         }
         let result = self.product(&shape, depth, [left, right]);
         result.at(&[&logical[..1], &logical[2..], &[&logical[1] / &outputs, &logical[1] % &outputs]].concat())
+    }
+
+    fn by_winograd(&mut self) -> Expr {
+        let (conv, whole) = (self.conv.clone(), self.node.value.shape());
+        let tiles: Vec<Dim> = whole[2..].iter().map(|extent| extent.div_ceil(2)).collect();
+        let reach: Vec<Dim> = tiles.iter().map(|count| count * 2 + 2).collect();
+        let mut at = axes(0, &[&conv.input.shape()[..2], &reach].concat());
+        at[2..].iter_mut().zip(&conv.pads).for_each(|(index, pad)| *index = &*index - pad);
+        let padded = self.padded_input(&at, &conv.pads, &reach);
+        let (nodes, view) = winograd::lower(self.node, &conv, &tiles, &padded);
+        self.nodes.extend(nodes);
+        view
     }
 
     fn depthwise(&mut self) -> Expr {

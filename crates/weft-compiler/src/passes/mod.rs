@@ -12,6 +12,7 @@ mod rows;
 mod selections;
 mod siblings;
 mod views;
+mod winograd;
 
 use crate::{Target, runs_at_load};
 use inline::Reach;
@@ -28,7 +29,7 @@ pub fn optimise(mut graph: Graph, target: &dyn Target) -> Result<Graph> {
 
 fn optimise_within(mut graph: Graph, target: &dyn Target, constants: &mut Constants) -> Result<Graph> {
     let dialect = target.dialect();
-    expand(&mut graph, constants, &|node, _| Ok(convolution::lower(node, dialect)))?;
+    expand(&mut graph, constants, &|node, constants| Ok(convolution::lower(node, constants, dialect)))?;
     views::dissolve(&mut graph, constants);
     inline::inline(&mut graph, constants, dialect, Reach::Maps);
     epilogues::fuse(&mut graph, constants, dialect);
@@ -59,19 +60,24 @@ fn optimise_within(mut graph: Graph, target: &dyn Target, constants: &mut Consta
     Ok(graph)
 }
 
-/// The tensors that are fixed when the model loads.
+/// The tensors that are fixed when the model loads, each with whether it is given or computed.
 #[derive(Default)]
-struct Constants(FxHashSet<ValueId>);
+struct Constants(FxHashMap<ValueId, bool>);
 
 impl Constants {
     fn has(&self, value: &Value) -> bool {
-        self.0.contains(&value.id())
+        self.0.contains_key(&value.id())
+    }
+
+    /// Whether the file holds it just so, rather than in a narrower form.
+    fn is_given(&self, value: &Value) -> bool {
+        self.0.get(&value.id()) == Some(&true)
     }
 
     /// Notes the node's result if it is constant.
     fn admit(&mut self, node: &Node) {
         if matches!(node.op, Op::Constant(_)) || runs_at_load(node, &|value| self.has(value)) {
-            self.0.insert(node.value.id());
+            self.0.insert(node.value.id(), matches!(node.op, Op::Constant(_)));
         }
     }
 }

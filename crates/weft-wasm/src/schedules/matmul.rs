@@ -4,7 +4,8 @@
 //! A tile runs through the whole depth. Its two streams need a third of what a second-level cache delivers, so only
 //! the rows are blocked, and the epilogue sees finished sums.
 
-use super::tile::{FULL, Factor, ONE_ROW, PANEL, Sums, Tile, UNFUSED, walk};
+use super::scaled::Scaled;
+use super::tile::{FULL, Factor, ONE_ROW, PANEL, SCALED_ROW, Sums, Tile, UNFUSED, walk};
 use crate::Tier;
 use crate::dialect::DIALECT;
 use weft_compiler::kernel::{VECTOR_WIDTH, component};
@@ -45,17 +46,16 @@ pub fn prepare(mut node: Node, is_constant: IsConstant) -> Vec<Node> {
         op.left = load;
         node.op = Op::MatMul(op.clone());
     }
-    nodes.extend(pack_weights(&node, &op, PANEL.into(), is_constant).unwrap_or_else(|| vec![node]));
+    let is_quantised =
+        op.right.ty() == Type::F32 && op.right.loads().iter().any(|(value, _)| value.dtype().bits() <= 8);
+    let panel = if is_quantised { SCALED_ROW.vectors * VECTOR_WIDTH } else { PANEL };
+    nodes.extend(pack_weights(&node, &op, panel.into(), is_constant).unwrap_or_else(|| vec![node]));
     nodes
 }
 
 pub fn kernels(node: &Node, op: &MatMul, tier: Tier, has_few_rows: bool) -> Result<Vec<Kernel>> {
     let (result, mut op, mut kernels) = (&node.value, op.clone(), Vec::new());
-    let within_panel = Index::axis(result.rank() - 1, &result.shape()[result.rank() - 1]) % PANEL;
-    let is_in_panels = |(value, at): &(&Value, &[Index])| {
-        at.last() == Some(&within_panel) && value.shape().last() == Some(&PANEL.into())
-    };
-    if !op.right.loads().iter().any(is_in_panels) {
+    if panel_of(result, &op.right).is_none() {
         if has_few_rows {
             return schedules::kernels(DIALECT, node, 0);
         }
@@ -68,6 +68,18 @@ pub fn kernels(node: &Node, op: &MatMul, tier: Tier, has_few_rows: bool) -> Resu
     }
     kernels.push(Product::new(result, &op, tier, has_few_rows).kernel());
     Ok(kernels)
+}
+
+/// The width of the panels that a right factor is read from, if it is.
+fn panel_of(result: &Value, right: &Expr) -> Option<usize> {
+    let column = Index::axis(result.rank() - 1, &result.shape()[result.rank() - 1]);
+    let is_in = |width: &usize| {
+        right
+            .loads()
+            .iter()
+            .any(|(value, at)| at.last() == Some(&(&column % *width)) && value.shape().last() == Some(&(*width).into()))
+    };
+    [SCALED_ROW.vectors * VECTOR_WIDTH, PANEL].into_iter().find(is_in)
 }
 
 /// Whether an int32 expression is plainly within int16's range.
@@ -88,6 +100,9 @@ struct Product<'a> {
     right: Expr,
     epilogue: Expr,
     in_pairs: bool,
+    panel: usize,
+    /// For one row of quantised weights.
+    scaled: Option<Scaled>,
 }
 
 impl<'a> Product<'a> {
@@ -108,14 +123,29 @@ impl<'a> Product<'a> {
         let wasted = |tile: Tile| {
             matrices.rows().as_constant().map_or(0, |rows| (-rows).rem_euclid(tile.rows as i64) * 100 / rows.max(1))
         };
+        let panel = panel_of(result, &op.right).unwrap_or(PANEL);
+        let right = matrices.overshooting(&op.right, panel);
+        let scaled =
+            Scaled::of(&right, last).filter(|_| has_few_rows && depth.shape.last() == Some(&op.depth[last - rank]));
         let tile = match () {
+            _ if scaled.is_some() => SCALED_ROW,
             _ if has_few_rows => ONE_ROW,
             _ if tier == Tier::Scalar => Tile { rows: 3, vectors: 1 },
             _ if tier == Tier::Simd || left.ty() != Type::F32 || wasted(FULL) > wasted(UNFUSED) + 4 => UNFUSED,
             _ => FULL,
         };
-        let right = matrices.overshooting(&op.right, PANEL);
-        Product { result, matrices, tile, depth, left, right, epilogue: op.epilogue.with_flat_loads(), in_pairs }
+        Product {
+            result,
+            matrices,
+            tile,
+            depth,
+            left,
+            right,
+            epilogue: op.epilogue.with_flat_loads(),
+            in_pairs,
+            panel,
+            scaled,
+        }
     }
 
     fn width(&self) -> usize {
@@ -151,7 +181,8 @@ impl<'a> Product<'a> {
         let (first_tile, first_strip) = (&group[1] * &block_tiles, &group[2] * &block_strips);
         k.repeat(&block_strips.min(&strips - &first_strip), |k, offset| {
             let strip = k.named(&(first_strip + offset), &strips);
-            let right = self.right_factor(k, &batch, &strip);
+            let place = self.placer(k, &batch, &strip);
+            let right = self.right_factor(k, &place);
             k.repeat(&block_tiles.min(&tiles - &first_tile), |k, offset| {
                 let first_row = k.named(&(first_tile + offset), &tiles) * self.tile.rows;
                 let rows: Vec<Index> =
@@ -160,7 +191,11 @@ impl<'a> Product<'a> {
                 sums.in_pairs = self.in_pairs;
                 let left = self.left_factor(k, &batch, &rows);
                 let unroll = if self.tile.rows == 1 && self.right.as_load().is_none() { 8 } else { 4 };
-                sums.multiply(k, &self.steps(), unroll, &left, &*right);
+                match &self.scaled {
+                    Some(scaled) => scaled
+                        .multiply(k, &sums, &self.steps(), &left, &|expr, vector, step| place(expr, vector, step, 0)),
+                    None => sums.multiply(k, &self.steps(), unroll, &left, &*right),
+                }
                 self.store(k, &sums, &batch, &first_row, &rows, &strip);
             });
         });
@@ -184,23 +219,36 @@ impl<'a> Product<'a> {
         }
     }
 
-    /// The weights of a strip of columns. Those that take work to read are first put in scratch.
-    fn right_factor<'s>(&'s self, k: &mut KernelBuilder, batch: &'s Index, strip: &Index) -> Box<Factor<'s>> {
-        let (width, panels) = (self.width(), self.matrices.columns().div_ceil(PANEL));
-        let column = |vector: usize| match width {
-            ..=PANEL => strip * width + vector * VECTOR_WIDTH,
-            _ => k.clamped(&(strip * (width / PANEL) + vector / 2), &panels) * PANEL + vector % 2 * VECTOR_WIDTH,
+    /// Places an expression at a vector of a strip's columns, a step, and one half of a pair.
+    fn placer<'s>(
+        &'s self,
+        k: &mut KernelBuilder,
+        batch: &'s Index,
+        strip: &Index,
+    ) -> impl Fn(&Expr, usize, &[Index], usize) -> Expr + use<'s> {
+        let (width, panel) = (self.width(), self.panel);
+        let column = |vector: usize| match vector * VECTOR_WIDTH {
+            offset if width <= panel => strip * width + offset,
+            offset => {
+                k.clamped(&(strip * (width / panel) + offset / panel), &self.matrices.columns().div_ceil(panel)) * panel
+                    + offset % panel
+            }
         };
         let columns: Vec<Index> = (0..self.tile.vectors).map(column).collect();
+        move |expr, vector, step, half| {
+            expr.at(&self.matrices.at(batch, &Index::ZERO, &(&columns[vector] + component()), &self.inner(step, half)))
+        }
+    }
+
+    /// The weights of a strip of columns. Those that take work to read are first put in scratch.
+    fn right_factor<'s>(
+        &'s self,
+        k: &mut KernelBuilder,
+        place: &'s impl Fn(&Expr, usize, &[Index], usize) -> Expr,
+    ) -> Box<Factor<'s>> {
         let direct = move |vector: usize, step: &[Index]| {
-            let at = |half| {
-                self.matrices.at(batch, &Index::ZERO, &(&columns[vector] + component()), &self.inner(step, half))
-            };
-            if self.in_pairs {
-                self.right.at(&at(0)) & 0xffff | self.right.at(&at(1)) << 16
-            } else {
-                self.right.at(&at(0))
-            }
+            let weight = |half| place(&self.right, vector, step, half);
+            if self.in_pairs { weight(0) & 0xffff | weight(1) << 16 } else { weight(0) }
         };
         let steps = self.steps();
         let is_worthwhile = self.tile.rows > 1 && (self.in_pairs || self.right.as_load().is_none());
@@ -208,7 +256,7 @@ impl<'a> Product<'a> {
         else {
             return Box::new(direct);
         };
-        let staged = k.array(self.right.ty(), &[count as u32, width as u32], false);
+        let staged = k.array(self.right.ty(), &[count as u32, self.width() as u32], false);
         let place =
             move |vector: usize, step: &[Index]| [flatten(step, &self.steps()), component() + vector * VECTOR_WIDTH];
         walk(k, &steps, 8, &mut |k, step| {

@@ -2,4 +2,5 @@
 
 pub mod attention;
 pub mod matmul;
+mod scaled;
 mod tile;

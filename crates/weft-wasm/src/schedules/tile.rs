@@ -24,6 +24,10 @@ pub const UNFUSED: Tile = Tile { rows: 5, vectors: 2 };
 /// Eight independent sums hide the latency of a multiply-add.
 pub const ONE_ROW: Tile = Tile { rows: 1, vectors: 8 };
 
+/// Quantised weights lie in panels of this whole width, so that one row reads them as a single stream, which the
+/// processor fetches ahead. Each sum also holds a word of weights in a register.
+pub const SCALED_ROW: Tile = Tile { rows: 1, vectors: 4 };
+
 /// A factor, given a row or a vector of the tile and a position in the depth.
 pub type Factor<'a> = dyn Fn(usize, &[Index]) -> Expr + 'a;
 
@@ -41,7 +45,7 @@ pub fn walk(k: &mut KernelBuilder, depth: &[Dim], unroll: usize, body: &mut dyn 
 }
 
 pub struct Sums {
-    tile: Tile,
+    pub tile: Tile,
     variables: Vec<Variable>,
     /// Whether each word of a factor holds two int16 steps.
     pub in_pairs: bool,
@@ -69,6 +73,15 @@ impl Sums {
                 }
             }
         });
+    }
+
+    pub fn values(&self, k: &mut KernelBuilder) -> Vec<Expr> {
+        self.variables.iter().map(|&sum| k.get(sum)).collect()
+    }
+
+    /// Changes each sum, given its number.
+    pub fn update(&self, k: &mut KernelBuilder, change: &dyn Fn(usize, Expr) -> Expr) {
+        self.variables.iter().enumerate().for_each(|(number, &sum)| k.update(sum, |held| change(number, held)));
     }
 
     /// Visits each sum, with its row and its vector.

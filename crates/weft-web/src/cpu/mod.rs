@@ -192,8 +192,9 @@ impl Device for CpuDevice {
         Box::pin(async move {
             let bytes = weft_wasm::print(kernels, Options { tier: self.target.tier, shared: self.team.is_some() });
             let (module, exports) = instantiate(&Uint8Array::from(&bytes[..]), &self.heap, &JsValue::NULL).await?;
-            let functions: Vec<Exported> =
-                (0..kernels.len()).map(|number| field(&exports, &number.to_string()).unchecked_into()).collect();
+            let functions: Vec<Exported> = (0..kernels.len())
+                .map(|number| js_sys::Reflect::get_u32(&exports, number as u32).unwrap_or_default().unchecked_into())
+                .collect();
             let slots =
                 self.team.as_ref().map_or(Ok(vec![0; kernels.len()]), |team| team.install(&module, &functions))?;
             Ok(functions

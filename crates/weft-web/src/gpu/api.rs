@@ -5,6 +5,7 @@ use wasm_bindgen::prelude::*;
 
 pub mod usage {
     pub const MAP_READ: u32 = 0x1;
+    pub const MAP_WRITE: u32 = 0x2;
     pub const COPY_SOURCE: u32 = 0x4;
     pub const COPY_TARGET: u32 = 0x8;
     pub const UNIFORM: u32 = 0x40;
@@ -31,6 +32,8 @@ extern "C" {
     pub fn queue(this: &Device) -> Queue;
     #[wasm_bindgen(method, js_name = createBuffer)]
     pub fn create_buffer(this: &Device, descriptor: &JsValue) -> Buffer;
+    #[wasm_bindgen(method, catch, js_name = createBuffer)]
+    pub fn try_create_buffer(this: &Device, descriptor: &JsValue) -> Result<Buffer, JsValue>;
     #[wasm_bindgen(method, js_name = createShaderModule)]
     pub fn create_shader_module(this: &Device, descriptor: &JsValue) -> ShaderModule;
     #[wasm_bindgen(method, js_name = createComputePipeline)]

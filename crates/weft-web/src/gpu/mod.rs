@@ -64,7 +64,7 @@ impl GpuDevice {
     /// Gives the device, and a description of its adapter.
     pub async fn open(options: &JsValue, allows_software: bool) -> Result<(GpuDevice, JsValue)> {
         let adapter::Opened { device, is_lent, description } = adapter::open(options, allows_software).await?;
-        let limit = |name: &str| number(&field(&description, "limits"), name).unwrap_or(0.0) as u64;
+        let limit = |name| number(&field(&description, "limits"), name).unwrap_or(0.0) as u64;
         let piece_bytes = limit("maxBufferSize").min(limit("maxStorageBufferBindingSize")).min(1 << 31) / 16 * 16;
         let limits = Limits { piece_bytes, groups_per_axis: limit("maxComputeWorkgroupsPerDimension") as u32 };
         let storage_buffers = limit("maxStorageBuffersPerShaderStage") as usize;
@@ -159,7 +159,10 @@ impl Device for GpuDevice {
                 tail[..left_over].copy_from_slice(&slice[whole as usize..part.end as usize]);
             } else {
                 let array = to_array(bytes);
-                self.stream.queue.write_array(&piece, start as f64, &array.subarray(part.start as u32, whole as u32));
+                let words = array.subarray(part.start as u32, whole as u32);
+                if !self.stream.write_large(&piece, start, &words) {
+                    self.stream.queue.write_array(&piece, start as f64, &words);
+                }
                 array.subarray(whole as u32, part.end as u32).copy_to(&mut tail[..left_over]);
             }
             if left_over > 0 {

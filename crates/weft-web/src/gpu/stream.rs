@@ -3,10 +3,11 @@
 use super::api::{self, usage};
 use super::lists::List;
 use crate::js::{caught, field, list, message, now, object, settled, text};
-use js_sys::Uint8Array;
+use js_sys::{Promise, Uint8Array};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use wasm_bindgen::JsValue;
+use wasm_bindgen_futures::JsFuture;
 use weft_ir::{Code, Result, bail};
 
 const SCOPES: [&str; 2] = ["validation", "out-of-memory"];
@@ -16,6 +17,8 @@ const PROMPT_MILLISECONDS: f64 = 200.0;
 
 /// A larger staging buffer is not kept for the next read.
 const LARGEST_KEPT_STAGING: f64 = (64 << 20) as f64;
+
+const SMALLEST_MAPPED_WRITE: f64 = (4 << 20) as f64;
 
 /// Work on about this many bytes goes into one submit, so that no watchdog takes a long run for a hang.
 const SUBMIT_BYTES: u64 = 1 << 30;
@@ -36,6 +39,7 @@ pub struct Stream {
     doomed: RefCell<Vec<api::Buffer>>,
     encoded_bytes: Cell<u64>,
     staging: RefCell<Option<api::Buffer>>,
+    outbound: RefCell<Option<api::Buffer>>,
     /// Whether error scopes are open. A failed call leaves zeros, not an exception, so every read closes them.
     is_watched: Cell<bool>,
     /// Chromium looks for finished work on a slow timer, unless a round trip to its GPU process prompts it.
@@ -53,7 +57,7 @@ impl Stream {
         });
         let prompts =
             text(&field(&js_sys::global(), "navigator"), "userAgent").is_some_and(|agent| agent.contains("Chrome"));
-        let (encoder, pass, pending, doomed, encoded_bytes, staging, is_watched) = Default::default();
+        let (encoder, pass, pending, doomed, encoded_bytes, staging, outbound, is_watched) = Default::default();
         Stream {
             queue: device.queue(),
             device,
@@ -63,6 +67,7 @@ impl Stream {
             doomed,
             encoded_bytes,
             staging,
+            outbound,
             is_watched,
             prompts,
             loss,
@@ -120,6 +125,28 @@ impl Stream {
         if self.encoder.borrow().is_some() { self.doomed.borrow_mut().push(buffer.clone()) } else { buffer.destroy() }
     }
 
+    /// Sends a large input through a mapped buffer that is kept for the next. A plain write gets new memory each time,
+    /// whose first touch takes as long as the copy. Says whether it could.
+    pub fn write_large(&self, target: &api::Buffer, offset: u64, bytes: &Uint8Array) -> bool {
+        let (length, mut outbound) = (f64::from(bytes.length()), self.outbound.borrow_mut());
+        if !(SMALLEST_MAPPED_WRITE..=LARGEST_KEPT_STAGING).contains(&length) {
+            return false;
+        }
+        outbound.take_if(|held| held.size() < length).iter().for_each(|held| self.destroy(held));
+        let descriptor =
+            object! { "size": length, "usage": usage::MAP_WRITE | usage::COPY_SOURCE, "mappedAtCreation": true };
+        *outbound = outbound.take().or_else(|| self.watched().try_create_buffer(&descriptor).ok());
+        let Some((held, Ok(range))) = outbound.as_ref().map(|held| (held, held.mapped_range(0.0, length))) else {
+            return false;
+        };
+        Uint8Array::new(&range.into()).set(bytes, 0);
+        held.unmap();
+        self.encoder().copy(held, 0.0, target, offset as f64, length);
+        self.flush();
+        drop(JsFuture::from(held.map_async(usage::MAP_WRITE, 0.0, held.size())));
+        true
+    }
+
     pub fn check_alive(&self) -> Result<()> {
         match &*self.loss.borrow() {
             Some(reason) => bail!(DeviceLost, "the GPU was lost ({reason}). Try the call again"),
@@ -151,6 +178,8 @@ impl Stream {
         let mapped =
             settled(staging.map_async(usage::MAP_READ, 0.0, size as f64), Code::DeviceLost, "the GPU was lost");
         let outcome = self.close_scopes();
+        // The browser sends its commands off in a microtask, which must come first.
+        _ = JsFuture::from(Promise::resolve(&JsValue::NULL)).await;
         // The system supplies a new array's pages at their first touch, which costs nothing while the GPU works.
         let touched = |&(start, end): &(u32, u32)| Uint8Array::new_with_length(end - start).fill(0, 0, end - start);
         let copies: Vec<Uint8Array> = places.iter().map(touched).collect();

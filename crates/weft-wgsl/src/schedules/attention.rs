@@ -4,7 +4,7 @@
 use super::{FEW_ROWS, begin, quad};
 use weft_compiler::kernel::{VECTOR_WIDTH, Variable};
 use weft_compiler::schedules::tiling::Matrices;
-use weft_compiler::{Dialect, Kernel, KernelBuilder};
+use weft_compiler::{Dialect, Kernel, KernelBuilder, Tuning};
 use weft_ir::{Attention, Binary, Dim, Expr, Index, Symbols, Type, Value};
 
 /// Lanes that share a query. Each takes a quad of the keys, and later every eighth quad of the channels.
@@ -13,7 +13,13 @@ const DOWN: usize = 16;
 const KEYS: usize = ACROSS * VECTOR_WIDTH;
 
 /// Larger tiles read less for each product, but only pay while there are this many.
-const BUSY_GROUPS: i64 = 128;
+fn busy_groups(tuning: Tuning) -> i64 {
+    match tuning {
+        Tuning::LargeTiles => 128,
+        Tuning::SmallTiles => 512,
+        _ => 256,
+    }
+}
 
 /// The shapes of the queries, the keys or values, the weights, and a figure from each lane. A row's extra quad
 /// spreads its neighbours over the banks.
@@ -26,11 +32,11 @@ fn arrays(result: &Value, op: &Attention, rows: usize) -> [[u32; 2]; 4] {
 }
 
 /// The queries of each lane, or 0 for the one-row schedule.
-pub fn variant(result: &Value, op: &Attention, shared_bytes: u32, symbols: &Symbols) -> u32 {
+pub fn variant(result: &Value, op: &Attention, shared_bytes: u32, symbols: &Symbols, tuning: Tuning) -> u32 {
     let matrices = Matrices::new(result, op.key.uses() | op.value.uses());
     let [batches, queries] = [matrices.batches(), matrices.rows()].map(|size| size.try_evaluate(symbols).unwrap_or(1));
     let suits = |rows: &usize| {
-        let is_busy = *rows == 1 || batches.saturating_mul(queries / (rows * DOWN) as i64) >= BUSY_GROUPS;
+        let is_busy = *rows == 1 || batches.saturating_mul(queries / (rows * DOWN) as i64) >= busy_groups(tuning);
         is_busy && arrays(result, op, *rows).iter().map(|[down, across]| down * across * 4).sum::<u32>() <= shared_bytes
     };
     [4, 2, 1].into_iter().find(suits).filter(|_| queries > FEW_ROWS).unwrap_or(0) as u32
@@ -75,27 +81,32 @@ pub fn kernel(dialect: Dialect, result: &Value, op: &Attention, variant: u32) ->
     let own = (0..rows).map(query).collect();
     let work = Work { op, matrices, batch: group[0].clone(), lane, own, queries, block, weights, figures };
 
-    work.load(&mut k, &work.queries, &op.depth, &|k, slot, step| {
+    let queries = work.fetch(&mut k, &work.queries, &op.depth, &|k, slot, step| {
         op.query.at(&work.at(&k.clamped(&(&first_row + slot), &work.matrices.rows()), &Index::ZERO, &Index::ZERO, step))
     });
+    work.deliver(&mut k, &work.queries, &op.depth, &queries);
     k.repeat(&op.keys.div_ceil(KEYS), |k, number| {
         let first = number * KEYS;
         // A lane's four keys lie `ACROSS` rows apart, so that neighbouring lanes read neighbouring rows.
-        work.load(k, &work.block, &op.depth, &|k, slot, step| {
+        let keys = work.fetch(k, &work.block, &op.depth, &|k, slot, step| {
             let key = k.clamped(&(&first + slot % ACROSS * VECTOR_WIDTH + slot / ACROSS), &op.keys);
             op.key.at(&work.at(&Index::ZERO, &Index::ZERO, &key, step))
         });
+        // Asked for this early, the values arrive while the scores are computed.
+        let values = work.fetch(k, &work.block, work.matrices.columns(), &|k, slot, channel| {
+            op.value.at(&work.at(&Index::ZERO, channel, &k.clamped(&(&first + slot), &op.keys), &Index::ZERO))
+        });
+        k.barrier();
+        work.deliver(k, &work.block, &op.depth, &keys);
         k.barrier();
         let scores = work.score(k, &first);
         k.barrier();
         work.weigh(k, &scores);
-        work.load(k, &work.block, work.matrices.columns(), &|k, slot, channel| {
-            op.value.at(&work.at(&Index::ZERO, channel, &k.clamped(&(&first + slot), &op.keys), &Index::ZERO))
-        });
+        work.deliver(k, &work.block, work.matrices.columns(), &values);
         k.barrier();
         work.mix(k);
-        k.barrier();
     });
+    k.barrier();
     work.store(&mut k, result, &first_row);
     k.finish()
 }
@@ -110,20 +121,38 @@ impl Work<'_> {
         self.matrices.at(&self.batch, row, channel, &[key.clone(), step.clone()])
     }
 
-    /// Fills the first `width` columns of an array.
-    fn load(
+    /// This lane's share of the first `width` columns of an array. Spare lanes repeat the last vector.
+    fn places(&self, k: &mut KernelBuilder, array: &Value, width: &Dim) -> Vec<[Index; 2]> {
+        let (quads, lanes) = (width / VECTOR_WIDTH, ACROSS * DOWN);
+        let count = &array.shape()[0] * &quads;
+        let place = |round: i64| {
+            let item = k.clamped(&(&self.lane + round * lanes as i64), &count);
+            [k.named(&(&item / &quads), &array.shape()[0]), quad(item % &quads)]
+        };
+        (0..count.div_ceil(lanes).as_constant().unwrap_or(0)).map(place).collect()
+    }
+
+    /// Loads that share into registers, all at once.
+    fn fetch(
         &self,
         k: &mut KernelBuilder,
         array: &Value,
         width: &Dim,
         element: &dyn Fn(&mut KernelBuilder, &Index, &Index) -> Expr,
-    ) {
-        let quads = width / VECTOR_WIDTH;
-        k.stride(&self.lane, &(&array.shape()[0] * &quads), (ACROSS * DOWN) as i32, |k, item| {
-            let place = [k.named(&(&item / &quads), &array.shape()[0]), quad(item % &quads)];
-            let vector = element(k, &place[0], &place[1]);
-            k.store(array, &place, &vector);
-        });
+    ) -> Vec<Variable> {
+        let places = self.places(k, array, width);
+        let load = |[row, column]: &[Index; 2]| {
+            let vector = element(k, row, column);
+            k.variable(&vector, true)
+        };
+        places.iter().map(load).collect()
+    }
+
+    fn deliver(&self, k: &mut KernelBuilder, array: &Value, width: &Dim, vectors: &[Variable]) {
+        for (place, &vector) in self.places(k, array, width).iter().zip(vectors) {
+            let vector = k.get(vector);
+            k.store(array, place, &vector);
+        }
     }
 
     /// Combines the figures that a query's lanes have left.

@@ -1,0 +1,80 @@
+//! Winograd's F(2×2, 3×3): a tile of four results takes 16 products in place of 36.
+//!
+//! The input's 4×4 patches and the filters are each transformed, multiplied point by point as 16 matrix products, and
+//! transformed back. Larger tiles save more, but quadruple the weights and lose digits.
+
+use weft_ir::{Combine, Conv, DType, Dim, Expr, Index, MatMul, Node, Op, Reduce, Type, Value, axes};
+
+/// With fewer channels the transforms cost more than they save.
+const FEWEST_CHANNELS: i64 = 32;
+
+/// With fewer results, reading the larger weights from memory does.
+const FEWEST_RESULTS: i64 = 128;
+
+pub fn suits(node: &Node, conv: &Conv) -> bool {
+    let is_wide = |extent: &Dim| extent.as_constant().is_some_and(|channels| channels >= FEWEST_CHANNELS);
+    let (shape, is_one) = (node.value.shape(), |steps: &[i64]| steps == [1, 1]);
+    (is_one(&conv.strides) && is_one(&conv.dilations) && conv.groups == 1 && !conv.transposed)
+        && (conv.weights.dtype() == DType::F32 && conv.weights.shape()[2..] == [3.into(), 3.into()] as [Dim; 2])
+        && conv.weights.shape()[..2].iter().all(is_wide)
+        && (&shape[0] * &shape[2] * &shape[3]).as_constant().is_none_or(|results| results >= FEWEST_RESULTS)
+}
+
+/// An entry of a small matrix, at positions that are known only in the kernel's outer loops.
+fn entry<const COLUMNS: usize>(matrix: &[[f32; COLUMNS]], row: &Index, column: &Index) -> Expr {
+    let entries = matrix.as_flattened().iter().enumerate();
+    entries.fold(0f32.into(), |others, (place, &value)| (row * COLUMNS + column).equal(place).select(value, others))
+}
+
+const FILTER_TRANSFORM: [[f32; 3]; 4] = [[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]];
+
+/// The input's transform is d0 − d2, d1 + d2, d2 − d1 and d1 − d3: these two positions, and the second's sign.
+fn input_terms(point: &Index) -> [(Index, Expr); 2] {
+    let (first, second) = (point - point / 3 * 2, Index::constant(2) - point / 2 + point / 3 * 2);
+    [(first, 1f32.into()), (second, point.equal(1).select(1f32, -1f32))]
+}
+
+/// `padded` loads the input at `[batch, channel, row, column]`, counted from the padding's corner. Gives the nodes,
+/// and the result in ONNX's layout.
+pub fn lower(node: &Node, conv: &Conv, tiles: &[Dim], padded: &Expr) -> (Vec<Node>, Expr) {
+    let (batch, [outputs, inputs]) = (&node.value.shape()[0], [0, 1].map(|axis| conv.weights.shape()[axis].clone()));
+    let (mut nodes, four, three) = (Vec::new(), Dim::from(4), vec![Dim::from(3); 2]);
+    let mut push = |shape: &[Dim], inner: &[Dim], op: &dyn Fn(&[Index]) -> Op| {
+        let value = Value::new(DType::F32, shape);
+        nodes.push(Node::new(value.clone(), op(&axes(0, &[shape, inner].concat())), &node.origins));
+        value
+    };
+    let epilogue = Expr::variable(0, Type::F32);
+    let sum = |term: Expr| {
+        Op::Reduce(Reduce { combine: Combine::Sum, window: three.clone(), term, epilogue: epilogue.clone() })
+    };
+    let pick = |at: &[Index], axes: &[usize]| axes.iter().map(|&axis| at[axis].clone()).collect::<Vec<_>>();
+    let by_points = |channels: &Dim| [&four, &four, batch, &tiles[0], &tiles[1], channels].map(Dim::clone);
+
+    let filters = push(&[four.clone(), four.clone(), outputs.clone(), inputs.clone()], &three, &|at| {
+        sum(conv.weights.at(&at[2..])
+            * (entry(&FILTER_TRANSFORM, &at[0], &at[4]) * entry(&FILTER_TRANSFORM, &at[1], &at[5])))
+    });
+    let patches = push(&by_points(&inputs), &[], &|at| {
+        let mut total = Expr::zero(Type::F32);
+        for (down, down_sign) in input_terms(&at[0]) {
+            for (across, across_sign) in input_terms(&at[1]) {
+                let place = [at[2].clone(), at[5].clone(), &at[3] * 2 + &down, &at[4] * 2 + across];
+                total = total + padded.at(&place) * (&down_sign * across_sign);
+            }
+        }
+        Op::Map(total)
+    });
+    let products = push(&by_points(&outputs), std::slice::from_ref(&inputs), &|at| {
+        let (left, right) = (patches.at(&pick(at, &[0, 1, 2, 3, 4, 6])), filters.at(&pick(at, &[0, 1, 5, 6])));
+        Op::MatMul(MatMul { depth: vec![inputs.clone()], left, right, epilogue: epilogue.clone() })
+    });
+    // An even position is m0 + m1 + m2, and an odd one m1 − m2 − m3.
+    let shape = [0, 2, 3, 1].map(|axis| node.value.shape()[axis].clone());
+    let result = push(&shape, &three, &|at| {
+        let sign = |axis: usize| ((&at[axis] % 2).equal(1) & Index::ZERO.less(&at[axis + 3])).select(-1f32, 1f32);
+        let place = [&at[1] % 2 + &at[4], &at[2] % 2 + &at[5], at[0].clone(), &at[1] / 2, &at[2] / 2, at[3].clone()];
+        sum(products.at(&place) * (sign(1) * sign(2)))
+    });
+    (nodes, result.at(&pick(&node.axes(), &[0, 2, 3, 1])))
+}

@@ -103,6 +103,12 @@ declare module "weft-media" {
 declare module "weft-optimize" {
   export default function initialise(options: { module_or_path: WebAssembly.Module }): Promise<unknown>;
 
+  export function decodeNpy(
+    file: Uint8Array,
+    name: string,
+  ): { dtype: string; shape: Uint32Array; bytes: Uint8Array<ArrayBuffer> };
+  export function encodeNpy(dtype: string, shape: Uint32Array, bytes: Uint8Array): Uint8Array;
+
   export class Optimiser {
     constructor(file: Uint8Array);
     externalLocations(): string[];

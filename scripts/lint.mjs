@@ -6,8 +6,9 @@ import { attempt, run } from "./lib/shell.mjs";
 
 ensurePackages();
 runPackage("@biomejs/biome", "biome", ["ci", "--error-on-warnings", "."]);
-runPackage("typescript", "tsc", ["--project", "js", "--noEmit", "--emitDeclarationOnly", "false"]);
-runPackage("typescript", "tsc", ["--project", "scripts"]);
+// The playground is checked against the built declarations, as a user's code would be.
+runPackage("typescript", "tsc", ["--project", "js"]);
+for (const project of ["scripts", "playground"]) runPackage("typescript", "tsc", ["--project", project]);
 
 for (const args of [["ruff", "format", "--check"], ["ruff", "check"], ["mypy"]]) run(python(), ["-m", ...args]);
 

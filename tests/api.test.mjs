@@ -5,12 +5,9 @@ import { test } from "node:test";
 import { modelCase } from "../scripts/lib/python.mjs";
 import { dense, multiplied, pattern } from "./support/onnx.mjs";
 import { onBothBackends, usePage } from "./support/pages.mjs";
+import { send } from "./support/server.mjs";
 import { addressOf, CASES } from "./support/suite.mjs";
 
-const send =
-  (body, type = "application/octet-stream") =>
-  (_, response) =>
-    response.writeHead(200, { "content-type": type }).end(body);
 const outside = (location) => dense(40, 50, { external: { location, offset: 8, length: 8000 } });
 const routes = {
   "/dense.onnx": send(dense(40, 50)),

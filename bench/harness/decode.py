@@ -5,6 +5,7 @@ Each engine and file gets a fresh browser. "first" is the prompt's first run and
 "match" counts the leading tokens that equal native ONNX Runtime's. The first engine is the subject:
 "×" is its decode speed over another engine's. Exits 1 if the subject fails or strays from the expected tokens.
 """
+
 import argparse
 import json
 import sys
@@ -52,7 +53,9 @@ def main() -> int:
         if not 2 <= options.tokens <= len(expected[file]):
             parser.error(f"--tokens must be from 2 to {len(expected[file])}")
 
-    print(f"{'file':16} {'engine':10} {'load ms':>8} {'first ms':>9} {'prefill ms':>10} {'tokens/s':>9} {'match':^7} {'cache':10} {'×':>6}")
+    print(
+        f"{'file':16} {'engine':10} {'load ms':>8} {'first ms':>9} {'prefill ms':>10} {'tokens/s':>9} {'match':^7} {'cache':10} {'×':>6}"
+    )
     reports: dict[str, dict] = {}
     for file in files:
         row = reports[file] = {}

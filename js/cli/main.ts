@@ -3,6 +3,7 @@
 
 import { WeftError } from "../index.js";
 import { inspect } from "./inspect.js";
+import { startTools } from "./npy.js";
 import { optimize } from "./optimize.js";
 import { profile } from "./profile.js";
 import { run } from "./run.js";
@@ -26,6 +27,7 @@ const USAGE = `Usage:
   All take --dimension NAME=SIZE, which fixes a symbolic dimension. MODEL is a path, or but for optimize a URL.`;
 
 async function main([command, ...args]: string[]): Promise<void> {
+  await startTools();
   if ([command, ...args].some((word) => word === "--help" || word === "-h") || command === "help") console.log(USAGE);
   else if (command === "run") await run(args);
   else if (command === "profile") await profile(args);

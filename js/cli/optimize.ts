@@ -3,7 +3,7 @@
 import { readFile, rename, rm, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { parseArgs } from "node:util";
-import initialise, { Optimiser } from "weft-optimize";
+import { Optimiser } from "weft-optimize";
 import { createRuntime, internal, type Model, type Runtime, type Tensor, WeftError } from "../index.js";
 import { INPUT_OPTION, identity, readInputs, withSeeded } from "./inputs.js";
 import { DIMENSION_OPTION, onlyModel, parseDimensions, printable, printTable, UsageError } from "./terminal.js";
@@ -129,9 +129,6 @@ export async function optimize(args: string[]): Promise<void> {
   progress("Reading");
   const runtime = await createRuntime();
   const original = await runtime.load(path, { dimensions });
-  await initialise({
-    module_or_path: await runtime.module("optimize.wasm", () => new URL("./optimize.wasm", import.meta.url)),
-  });
   const { optimiser, paths, size } = await read(path, dimensions);
   const location = values["external-data"] || paths.length > 1 ? `${basename(out)}.data` : undefined;
   const [sources, targets] = await Promise.all(

@@ -3,9 +3,9 @@
 import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
-import { load, type Tensor } from "../index.js";
+import { load, type ResidentTensor, type Tensor } from "../index.js";
 import { INPUT_OPTION, identity, readInputs } from "./inputs.js";
-import { encodeNpy, halfValue } from "./npy.js";
+import { encodeNpy } from "./npy.js";
 import { DIMENSION_OPTION, onlyModel, parseDimensions, printTable } from "./terminal.js";
 
 /** A path inside `folder` whatever the output is called, which overwrites neither an input nor another output. */
@@ -35,17 +35,6 @@ function summarise({ data }: Tensor): string {
   return [...parts, ...(missing > 0 ? [`${missing} NaN`] : [])].join(", ") || "empty";
 }
 
-/** Gives a tensor of 16-bit floats their values in place of their bits. */
-function widen(output: Tensor): Tensor {
-  const { dtype, data } = output;
-  if (dtype !== "float16" && dtype !== "bfloat16") return output;
-  return {
-    ...output,
-    dtype: "float32",
-    data: Float32Array.from(data as Uint16Array, (bits) => halfValue(dtype, bits)),
-  };
-}
-
 export async function run(args: string[]): Promise<void> {
   const flags = {
     ...DIMENSION_OPTION,
@@ -59,16 +48,21 @@ export async function run(args: string[]): Promise<void> {
 
   const { inputs, taken } = await readInputs(values.input, model);
   const before = performance.now();
-  const outputs = await model.run(Object.fromEntries(inputs), { rawHalves: true });
+  const outputs = await model.run(Object.fromEntries(inputs), { keep: model.outputs.map(({ name }) => name) });
   const runTime = performance.now() - before;
 
   await mkdir(values.out, { recursive: true });
   const rows = [];
-  for (const [name, output] of Object.entries(outputs)) {
+  for (const [name, output] of Object.entries(outputs as Record<string, ResidentTensor>)) {
     const path = await outputPath(values.out, name, taken);
-    const widened = widen(output);
     // NumPy has no bfloat16, and float32 holds its values exactly.
-    await writeFile(path, encodeNpy(output.dtype === "bfloat16" ? widened : output));
+    const widened = await output.read();
+    await writeFile(
+      path,
+      encodeNpy(
+        output.dtype === "bfloat16" ? { ...widened, dtype: "float32" } : await output.read({ rawHalves: true }),
+      ),
+    );
     taken.add(await identity(path));
     rows.push([name, output.dtype, `[${output.shape.join(", ")}]`, summarise(widened), path]);
   }

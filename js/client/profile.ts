@@ -83,6 +83,8 @@ const MOST_REPEATS = 200;
 const TICKS_PER_STEP = 10;
 /** What a browser allows `performance.now` without cross-origin isolation, and Chrome its GPU timestamps. */
 const COARSE_TICK = 0.1;
+/** What it allows with isolation; and about what the timestamps around a pass themselves take. */
+const FINE_TICK = 0.005;
 
 function distribution(samples: number[]): Distribution {
   const sorted = samples.toSorted((a, b) => a - b);
@@ -144,8 +146,8 @@ export async function profile(subject: Subject, { runs = 30, warmup = 3 }: Profi
 
   const once = first.untimed ? [] : (await subject.measure("steps", 1)).steps.map((step) => step.milliseconds);
   const granularity = granularityOf([...valid, ...once.filter((time) => time >= 0 && valid.length > 0)]);
-  const tick =
-    granularity ?? (info.backend === "wasm" && globalThis.crossOriginIsolated !== false ? 0.005 : COARSE_TICK);
+  const isFine = info.backend === "wasm" && globalThis.crossOriginIsolated !== false;
+  const tick = Math.max(FINE_TICK, granularity ?? (isFine ? 0 : COARSE_TICK));
   const typical = (valid.length > 0 ? distribution(valid).median : wall.median) / Math.max(1, once.length);
   const repeats = Math.max(1, Math.min(MOST_REPEATS, Math.ceil((TICKS_PER_STEP * tick) / typical)));
   const stepRuns = await sample(first.untimed ? 0 : Math.min(runs, STEP_RUNS), () => subject.measure("steps", repeats));

@@ -18,14 +18,14 @@ export async function launch(args = process.env.CHROMIUM_FLAGS?.split(" ") ?? SO
 }
 
 /** A page that has Weft as `weft`, and the test helpers as `support`. */
-export async function openPage(browser, origin) {
+export async function openPage(browser, origin, prefix = "") {
   const page = await browser.newPage();
   page.on("pageerror", (error) => console.error("in the page:", error));
   await page.goto(`${origin}/blank`);
-  await page.evaluate(async () => {
-    globalThis.weft = await import("/dist/index.mjs");
+  await page.evaluate(async (prefix) => {
+    globalThis.weft = await import(`${prefix}/dist/index.mjs`);
     globalThis.support = await import("/support/page.mjs");
-  });
+  }, prefix);
   return page;
 }
 
@@ -36,5 +36,5 @@ export async function startPage({ args, ...serverOptions } = {}) {
     await browser.close();
     server.close();
   };
-  return { page: await openPage(browser, server.origin), browser, origin: server.origin, close };
+  return { page: await openPage(browser, server.origin, serverOptions.prefix), browser, origin: server.origin, close };
 }

@@ -7,8 +7,18 @@ import { root } from "../../scripts/lib/shell.mjs";
 
 const BLANK = '<!doctype html><meta charset="utf-8"><link rel="icon" href="data:,"><title>Test</title>';
 
-export async function startServer({ folders = {}, routes = {}, headers = ISOLATION } = {}) {
-  const files = serveFolders({ "/dist/": join(root, "dist"), "/support/": join(root, "tests/support"), ...folders });
+export const send =
+  (body, type = "application/octet-stream") =>
+  (_, response) =>
+    response.writeHead(200, { "content-type": type }).end(body);
+
+/** `prefix` moves Weft's own files out of the way of a project's. */
+export async function startServer({ folders = {}, routes = {}, headers = ISOLATION, prefix = "" } = {}) {
+  const files = serveFolders({
+    [`${prefix}/dist/`]: join(root, "dist"),
+    "/support/": join(root, "tests/support"),
+    ...folders,
+  });
   const server = createServer((request, response) => {
     for (const [name, value] of Object.entries(headers)) response.setHeader(name, value);
     const { pathname } = new URL(request.url, "http://localhost");

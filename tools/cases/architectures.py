@@ -40,7 +40,9 @@ class UNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         widths = [(3, 8), (8, 16), (16, 32), (32, 16), (24, 8)]
-        self.blocks = nn.ModuleList(nn.Sequential(nn.Conv2d(a, b, 3, padding=1), nn.GroupNorm(4, b), nn.SiLU()) for a, b in widths)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(a, b, 3, padding=1), nn.GroupNorm(4, b), nn.SiLU()) for a, b in widths
+        )
         self.up = nn.ConvTranspose2d(32, 16, 2, 2)
 
     def forward(self, image: Any) -> Any:
@@ -55,14 +57,30 @@ def architectures() -> dict[str, tuple[Any, Feeds]]:
     ids, image = np.random.default_rng(0).integers(0, 50, (2, 11)), noise(1, 3, 64, 64)
     small = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 48}
     yolos = transformers.YolosForObjectDetection(transformers.YolosConfig(image_size=[96, 128], **small))
-    t5 = transformers.T5ForConditionalGeneration(transformers.T5Config(vocab_size=50, d_model=32, d_kv=8, d_ff=48, num_layers=2, num_heads=4, use_cache=False, attn_implementation="eager"))
-    speech = transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config(conv_dim=[16] * 7, num_conv_pos_embeddings=16, **small))
+    t5 = transformers.T5ForConditionalGeneration(
+        transformers.T5Config(
+            vocab_size=50,
+            d_model=32,
+            d_kv=8,
+            d_ff=48,
+            num_layers=2,
+            num_heads=4,
+            use_cache=False,
+            attn_implementation="eager",
+        )
+    )
+    speech = transformers.Wav2Vec2ForCTC(
+        transformers.Wav2Vec2Config(conv_dim=[16] * 7, num_conv_pos_embeddings=16, **small)
+    )
     swin = torchvision.models.SwinTransformer([4, 4], 16, [2, 2], [2, 4], [4, 4], num_classes=10)
     shuffle = torchvision.models.shufflenet_v2_x0_5()
     torch.optim.swa_utils.update_bn([torch.from_numpy(noise(8, 3, 64, 64))], shuffle)
     return {
         "detector": (Picked(yolos, ["pixel_values"], ["logits", "pred_boxes"]), {"image": image}),
-        "encoder-decoder": (Picked(t5, ["input_ids", "decoder_input_ids"], ["logits"]), {"source": ids, "target": ids[:, :5].copy()}),
+        "encoder-decoder": (
+            Picked(t5, ["input_ids", "decoder_input_ids"], ["logits"]),
+            {"source": ids, "target": ids[:, :5].copy()},
+        ),
         "speech": (Picked(speech, ["input_values"], ["logits"]), {"samples": noise(1, 8000)}),
         "recurrent": (Recurrent(), {"ids": ids}),
         "u-net": (UNet(), {"image": noise(2, 3, 36, 44)}),

@@ -36,14 +36,19 @@ def tables(pairs: int) -> list[np.ndarray]:
     return [np.cos(angles), np.sin(angles)]
 
 
-def write(name: str, op: str, operands: list, fed: int = 1, outputs: int = 1, tolerance: float = 1e-5, **attributes: Any) -> None:
+def write(
+    name: str, op: str, operands: list, fed: int = 1, outputs: int = 1, tolerance: float = 1e-5, **attributes: Any
+) -> None:
     """The first `fed` operands are inputs, the rest are constants, and None is absent."""
     given = {f"x{place}": array for place, array in enumerate(operands) if array is not None}
     feeds = {key: array for key, array in given.items() if int(key[1:]) < fed}
     names = ["" if array is None else f"x{place}" for place, array in enumerate(operands)]
     domain = "" if op == "SimplifiedLayerNormalization" else "com.microsoft"
     node = helper.make_node(op, names, [f"y{place}" for place in range(outputs)], domain=domain, **attributes)
-    inputs = [helper.make_tensor_value_info(key, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape) for key, array in feeds.items()]
+    inputs = [
+        helper.make_tensor_value_info(key, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        for key, array in feeds.items()
+    ]
     constants = [numpy_helper.from_array(array, key) for key, array in given.items() if key not in feeds]
     graph = helper.make_graph([node], name, inputs, [onnx.ValueInfoProto(name=key) for key in node.output], constants)
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
@@ -64,8 +69,21 @@ def floats() -> None:
     write("simplified-norm", "SimplifiedLayerNormalization", [x, noise(12)])
     embeddings = [noise(9, 12), noise(7, 12), noise(2, 12), noise(12), noise(12), ints([[1, 1, 0]])]
     write("embed-norm", "EmbedLayerNormalization", [ints([[3, 8, 0]]), ints([[0, 1, 1]]), *embeddings], 2, 2)
-    write("conv", "FusedConv", [noise(1, 3, 7, 6), noise(5, 3, 3, 3), noise(5)], activation="Clip", activation_params=[0.0, 0.6])
-    write("gemm", "FusedGemm", [noise(3, 7), noise(5, 7), noise(5)], transB=1, activation="LeakyRelu", activation_alpha=0.1)
+    write(
+        "conv",
+        "FusedConv",
+        [noise(1, 3, 7, 6), noise(5, 3, 3, 3), noise(5)],
+        activation="Clip",
+        activation_params=[0.0, 0.6],
+    )
+    write(
+        "gemm",
+        "FusedGemm",
+        [noise(3, 7), noise(5, 7), noise(5)],
+        transB=1,
+        activation="LeakyRelu",
+        activation_alpha=0.1,
+    )
     write("matmul", "FusedMatMul", [noise(2, 7, 3), noise(2, 5, 7)], 2, transA=1, transB=1, alpha=0.5)
 
 
@@ -76,9 +94,25 @@ def attention() -> None:
     write("attention-past", "Attention", [x, *packed, None, noise(2, 2, 2, 3, 8)], 1, 2, num_heads=2, unidirectional=1)
     write("multi-head", "MultiHeadAttention", [noise(2, 3, 16), x, noise(2, 5, 16), noise(48), flags], 3, num_heads=2)
     past = [noise(2, 2, 3, 8), noise(2, 2, 3, 8)]
-    write("multi-head-past", "MultiHeadAttention", [x, x + 1, x - 1, None, None, None, *past], 8, 3, num_heads=2, unidirectional=1)
+    write(
+        "multi-head-past",
+        "MultiHeadAttention",
+        [x, x + 1, x - 1, None, None, None, *past],
+        8,
+        3,
+        num_heads=2,
+        unidirectional=1,
+    )
     write("rotary", "RotaryEmbedding", [x, random.integers(0, 80, (2, 5)), *tables(4)], 2)
-    write("rotary-offset", "RotaryEmbedding", [noise(1, 2, 5, 8), np.array([7]), *tables(2)], 2, interleaved=1, rotary_embedding_dim=4, num_heads=2)
+    write(
+        "rotary-offset",
+        "RotaryEmbedding",
+        [noise(1, 2, 5, 8), np.array([7]), *tables(2)],
+        2,
+        interleaved=1,
+        rotary_embedding_dim=4,
+        num_heads=2,
+    )
     heads = {"num_heads": 4, "kv_num_heads": 2}
     for name, new, held in [("prompt", 9, 0), ("step", 1, 37), ("chunk", 6, 11)]:
         cache = [noise(1, 2, held, 16), noise(1, 2, held, 16), ints([held + new - 1]), ints(held + new)]
@@ -86,7 +120,14 @@ def attention() -> None:
         settings: dict[str, Any] = {**heads, "local_window_size": 5}
         write(f"grouped-window-{name}", "GroupQueryAttention", [*apart, *cache], 7, 3, **settings)
         settings = {**heads, "do_rotary": 1}
-        write(f"grouped-packed-{name}", "GroupQueryAttention", [noise(1, new, 128), None, None, *cache, *tables(8)], 7, 3, **settings)
+        write(
+            f"grouped-packed-{name}",
+            "GroupQueryAttention",
+            [noise(1, new, 128), None, None, *cache, *tables(8)],
+            7,
+            3,
+            **settings,
+        )
 
 
 def quantised() -> None:
@@ -97,12 +138,28 @@ def quantised() -> None:
             sizes: dict[str, Any] = {"K": depth, "N": columns, "bits": bits, "block_size": 32}
             name = f"blocks-{bits}-bits-{rows}x{depth}x{columns}"
             write(name, "MatMulNBits", weights, **sizes)
-            write(f"{name}-zeros", "MatMulNBits", [*weights, codes(columns, -(-blocks * bits // 8)), None, noise(columns)], **sizes)
-    write("block-gather", "GatherBlockQuantized", [codes(7, 32), np.array([[6, 0, 2]]), noise(7, 2), codes(7, 1)], 2, block_size=32)
+            write(
+                f"{name}-zeros",
+                "MatMulNBits",
+                [*weights, codes(columns, -(-blocks * bits // 8)), None, noise(columns)],
+                **sizes,
+            )
+    write(
+        "block-gather",
+        "GatherBlockQuantized",
+        [codes(7, 32), np.array([[6, 0, 2]]), noise(7, 2), codes(7, 1)],
+        2,
+        block_size=32,
+    )
     signed, scales = codes(12, 7, dtype=np.int8) // 2, np.abs(noise(7))
     write("dynamic-matmul", "DynamicQuantizeMatMul", [noise(2, 5, 12), signed, scales, None, noise(7)])
     write("matmul-to-float", "MatMulIntegerToFloat", [codes(5, 12), signed, grid()[0], scales, grid()[1]])
-    write("quantised-gemm", "QGemm", [codes(5, 12), *grid(), codes(12, 7), *grid(), ints(range(7)), *grid(0.2)], tolerance=ROUNDED)
+    write(
+        "quantised-gemm",
+        "QGemm",
+        [codes(5, 12), *grid(), codes(12, 7), *grid(), ints(range(7)), *grid(0.2)],
+        tolerance=ROUNDED,
+    )
     x = codes(1, 3, 6, 5)
     for op in "QLinearAdd", "QLinearMul":
         write(op.lower(), op, [x, *grid(), codes(6, 5), *grid(0.03), *grid(0.07)], tolerance=ROUNDED)

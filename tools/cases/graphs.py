@@ -25,7 +25,9 @@ class Graph:
         self.random = np.random.default_rng(seed)
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, np.ndarray] = {}
-        self.values = {"x": self.noise(self.pick([1, 2, 3]), *(self.pick(SIZES) for _ in range(2)), self.pick(SIZES[:-1]))}
+        self.values = {
+            "x": self.noise(self.pick([1, 2, 3]), *(self.pick(SIZES) for _ in range(2)), self.pick(SIZES[:-1]))
+        }
 
     def pick(self, choices: Any) -> Any:
         return choices[self.random.integers(len(choices))]
@@ -78,7 +80,9 @@ def joining(graph: Graph, x: str, shape: list[int]) -> str:
 
 
 def padding(graph: Graph, x: str, shape: list[int]) -> str:
-    return graph.add("Pad", x, graph.random.integers(0, 3, 8) * [0, 1, 1, 1, 0, 1, 1, 1], mode=graph.pick(["constant", "edge"]))
+    return graph.add(
+        "Pad", x, graph.random.integers(0, 3, 8) * [0, 1, 1, 1, 0, 1, 1, 1], mode=graph.pick(["constant", "edge"])
+    )
 
 
 def gathering(graph: Graph, x: str, shape: list[int]) -> str:
@@ -140,7 +144,10 @@ def write(folder: Path, seed: int) -> None:
     proto = helper.make_graph(graph.nodes, "random", [declare("x")], list(map(declare, outputs)), constants)
     folder.mkdir(parents=True, exist_ok=True)
     onnx.save(helper.make_model(proto, opset_imports=OPSETS, ir_version=10), folder / "model.onnx")
-    tensors = {"inputs": save_tensors(folder, "input", {"x": graph.values["x"]}), "outputs": save_tensors(folder, "output", outputs)}
+    tensors = {
+        "inputs": save_tensors(folder, "input", {"x": graph.values["x"]}),
+        "outputs": save_tensors(folder, "output", outputs),
+    }
     (folder / "case.json").write_text(json.dumps({**tensors, "rtol": 1e-3, "atol": 5e-5}))
 
 

@@ -32,7 +32,9 @@ def saved(image: Image.Image, name: str, **options: Any) -> Image.Image:
 
 def add(name: str, source: Any, steps: list[dict], result: Any) -> None:
     result = np.atleast_3d(np.asarray(result))
-    cases.append({"name": name, "source": source, "steps": steps, "shape": [1, *result.shape], "levels": result.ravel().tolist()})
+    cases.append(
+        {"name": name, "source": source, "steps": steps, "shape": [1, *result.shape], "levels": result.ravel().tolist()}
+    )
 
 
 def raw(data: np.ndarray, format: str, height: int = 0) -> dict:
@@ -40,17 +42,31 @@ def raw(data: np.ndarray, format: str, height: int = 0) -> dict:
 
 
 def resizes() -> None:
-    for (height, width), size in [((53, 71), (23, 17)), ((7, 5), (19, 33)), ((31, 9), (14, 10)), ((1, 1), (3, 2)), ((9, 8), (1, 1))]:
+    for (height, width), size in [
+        ((53, 71), (23, 17)),
+        ((7, 5), (19, 33)),
+        ((31, 9), (14, 10)),
+        ((1, 1), (3, 2)),
+        ((9, 8), (1, 1)),
+    ]:
         pixels, step = noise(height, width, 3), {"op": "resize", "width": size[0], "height": size[1]}
         for filter in PILLOW:
             name, steps = f"{width}x{height} to {size}, {filter}", [step | {"filter": filter}]
             add(f"Pillow {name}", raw(pixels, "rgb"), steps, Image.fromarray(pixels).resize(size, PILLOW[filter]))
-            add(f"OpenCV {name}", raw(pixels, "rgb"), [steps[0] | {"convention": "opencv"}], cv2.resize(pixels, size, interpolation=OPENCV[filter]))
+            add(
+                f"OpenCV {name}",
+                raw(pixels, "rgb"),
+                [steps[0] | {"convention": "opencv"}],
+                cv2.resize(pixels, size, interpolation=OPENCV[filter]),
+            )
 
 
 def sources() -> None:
     resize, size = {"op": "resize", "width": 11, "height": 7}, (11, 7)
-    grey, clear = saved(Image.fromarray(noise(19, 23)), "grey.png"), saved(Image.fromarray(noise(19, 23, 4)), "clear.png")
+    grey, clear = (
+        saved(Image.fromarray(noise(19, 23)), "grey.png"),
+        saved(Image.fromarray(noise(19, 23, 4)), "clear.png"),
+    )
     add("a grey file", "grey.png", [resize], grey.convert("RGB").resize(size, 2))
     add("grey bytes", raw(np.asarray(grey), "grey"), [{"op": "colour", "to": "grey"}, resize], grey.resize(size, 2))
     add("alpha dropped", "clear.png", [resize], clear.convert("RGB").resize(size, 2))
@@ -61,8 +77,15 @@ def sources() -> None:
     for orientation in 3, 5, 6, 8:
         exif = Image.Exif()
         exif[0x112] = orientation
-        turned = saved(Image.fromarray(smooth(24, 40)), f"turned-{orientation}.jpg", exif=exif, quality=95, subsampling=0)
-        add(f"a JPEG of orientation {orientation}", f"turned-{orientation}.jpg", [resize], ImageOps.exif_transpose(turned).resize(size, 2))
+        turned = saved(
+            Image.fromarray(smooth(24, 40)), f"turned-{orientation}.jpg", exif=exif, quality=95, subsampling=0
+        )
+        add(
+            f"a JPEG of orientation {orientation}",
+            f"turned-{orientation}.jpg",
+            [resize],
+            ImageOps.exif_transpose(turned).resize(size, 2),
+        )
     planes = noise(18, 14)
     for format, code in ("nv12", cv2.COLOR_YUV2RGB_NV12), ("i420", cv2.COLOR_YUV2RGB_I420):
         add(format, raw(planes, format, 12), [], cv2.cvtColor(planes, code))
@@ -75,10 +98,20 @@ def others() -> None:
     add("crop", source, [{"op": "crop", "x": -2, "y": 9, "width": 13, "height": 15}], image.crop((-2, 9, 11, 24)))
     boxed = ImageOps.expand(image.resize((20, 14), 2), (0, 3), (114, 114, 114))
     add("letterbox", source, [{"op": "letterbox", "width": 20, "height": 20}], boxed)
-    add("flips", source, [{"op": "flip"}, {"op": "flip", "direction": "vertical"}, {"op": "colour", "to": "bgr"}], pixels[::-1, ::-1, ::-1])
+    add(
+        "flips",
+        source,
+        [{"op": "flip"}, {"op": "flip", "direction": "vertical"}, {"op": "colour", "to": "bgr"}],
+        pixels[::-1, ::-1, ::-1],
+    )
     add("a quarter turn", source, [{"op": "rotate", "degrees": -90}], image.rotate(-90, expand=True))
     add("grey", source, [{"op": "colour", "to": "grey"}], image.convert("L"))
-    add("blur", source, [{"op": "blur", "sigma": 1.7}], cv2.GaussianBlur(pixels.astype(np.float32), (11, 11), 1.7).round())
+    add(
+        "blur",
+        source,
+        [{"op": "blur", "sigma": 1.7}],
+        cv2.GaussianBlur(pixels.astype(np.float32), (11, 11), 1.7).round(),
+    )
     add("threshold", source, [{"op": "threshold", "level": 99}], cv2.threshold(pixels, 99, 255, cv2.THRESH_BINARY)[1])
     middle = {"op": "crop", "width": 20, "height": 21}
     turned = cv2.warpAffine(soft, cv2.getRotationMatrix2D((24.5, 20), 25, 1), (50, 41))

@@ -21,7 +21,9 @@ if __name__ == "__main__":
     onnx.checker.check_model(file, full_check=True)
     model, session = onnx.load(file), onnxruntime.InferenceSession(file)
     similarities = []
-    for entry, actual in zip(json.loads((case / "case.json").read_text())["outputs"], session.run(None, read_case(case)[0]), strict=True):
+    for entry, actual in zip(
+        json.loads((case / "case.json").read_text())["outputs"], session.run(None, read_case(case)[0]), strict=True
+    ):
         expected = np.fromfile(case / entry["file"], entry["type"]).astype("f8")
         similarities.append(expected @ actual.ravel() / np.linalg.norm(expected) / np.linalg.norm(actual.astype("f8")))
     report = {"operators": [node.op_type for node in model.graph.node], "opset": model.opset_import[0].version}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 from optimum.exporters.onnx import main_export
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoImageProcessor, AutoModelForCausalLM, AutoTokenizer
 
 COMMON = ["config.json", "model.safetensors"]
 TEXT = ["tokenizer.json", "tokenizer_config.json", "generation_config.json"]
@@ -39,7 +39,11 @@ if __name__ == "__main__":
     for name, (task, files) in REPOSITORIES.items():
         folder = Path(sys.argv[1]) / name.split("/")[1]
         source = export(name, task, files, folder)
+        if task.startswith("image"):  # transformers.js reads only the newer form of its settings.
+            AutoImageProcessor.from_pretrained(source, use_fast=False).save_pretrained(folder)
         if task.startswith("text-generation"):
             ids = AutoTokenizer.from_pretrained(source)(PROMPT, return_tensors="pt").input_ids
             tokens = AutoModelForCausalLM.from_pretrained(source).generate(ids, max_new_tokens=24, do_sample=False)
-            (folder / "expected.json").write_text(json.dumps({"prompt": PROMPT, "tokens": tokens[0, ids.shape[1] :].tolist()}))
+            (folder / "expected.json").write_text(
+                json.dumps({"prompt": PROMPT, "tokens": tokens[0, ids.shape[1] :].tolist()})
+            )

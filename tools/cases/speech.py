@@ -12,7 +12,10 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     out, seconds = Path(sys.argv[1]), np.arange(50_001) / 16_000
     out.mkdir(parents=True, exist_ok=True)
-    wave = (0.4 * np.sin(2 * np.pi * (100 + 900 * seconds) * seconds) + np.random.default_rng(0).normal(0, 0.003, seconds.shape)).astype("f4")
+    wave = (
+        0.4 * np.sin(2 * np.pi * (100 + 900 * seconds) * seconds)
+        + np.random.default_rng(0).normal(0, 0.003, seconds.shape)
+    ).astype("f4")
     wave.tofile(out / "wave.bin")
     for name, extractor in ("whisper", WhisperFeatureExtractor()), ("wav2vec2", Wav2Vec2FeatureExtractor()):
         extractor.to_json_file(out / f"{name}.json")

@@ -35,7 +35,13 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     out, model = Path(sys.argv[1]), onnx.parser.parse_model(MODEL)
     scale, shift, mean, spread = noise(4, 48)
-    constants = {"filters": noise(48, 16, 3, 3) / 12, "scale": scale, "shift": shift, "mean": mean, "variance": np.abs(spread) + 0.1}
+    constants = {
+        "filters": noise(48, 16, 3, 3) / 12,
+        "scale": scale,
+        "shift": shift,
+        "mean": mean,
+        "variance": np.abs(spread) + 0.1,
+    }
     constants |= {"weights": noise(40, 48), "twin": noise(40, 48).T.copy(), "front": ints(0), "rest": ints(-1)}
     model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in constants.items())
     out.mkdir(parents=True, exist_ok=True)

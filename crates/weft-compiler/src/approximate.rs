@@ -1,7 +1,7 @@
 //! Float32 functions as arithmetic on floats and their bits, for targets that lack them or have poor ones. All of them
 //! vectorise. A target picks among them in its [`crate::Dialect::expand`].
 
-use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, FRAC_PI_4, LOG2_E, SQRT_2};
+use std::f64::consts::{FRAC_2_PI, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LOG2_E, SQRT_2};
 use weft_ir::{Expr, Type};
 
 /// ln 2 in two parts; a small integer times the first is exact.
@@ -89,14 +89,14 @@ pub fn tanh(x: &Expr) -> Expr {
     size.less(0.3).select(polynomial(&(x * x), &series) * x, with_sign_of(&far, x))
 }
 
-/// A ratio of polynomials, fitted by reweighted least squares up to where erf rounds to 1. Within 4e-7 in float32.
+/// The series near 0, and beyond it Abramowitz and Stegun's 7.1.26, whose error is below 1.5e-7.
 pub fn erf(x: &Expr) -> Expr {
-    let held = x.clamp(-3.92, 3.92);
-    let square = &held * &held;
-    let above = [1.128_379_11, 0.190_407_693, 0.052_748_892_5, 3.765_671_51e-3, 2.848_842_41e-4, 2.050_081_55e-6];
-    let below = [1.0, 0.502_077_162, 0.114_109_628, 0.014_969_324_7, 1.162_549_36e-3, 3.809_173_72e-5];
-    // What the clamp cut off pushes the result to exactly 1.
-    (polynomial(&square, &above) * &held / polynomial(&square, &below) + (x - held)).clamp(-1.0, 1.0)
+    let size = x.abs().min(5.0);
+    let square = &size * &size;
+    let series = [1.0, -1.0 / 3.0, 0.1, -1.0 / 42.0].map(|term| term * FRAC_2_SQRT_PI);
+    let t = (&size * 0.327_591_1 + 1.0).reciprocal();
+    let tail = polynomial(&t, &[-0.254_829_592, 0.284_496_736, -1.421_413_741, 1.453_152_027, -1.061_405_429]) * t;
+    with_sign_of(&size.less(0.25).select(polynomial(&square, &series) * &size, tail * (-square).exp() + 1.0), x)
 }
 
 /// C's `pow`, through the target's own `exp` and `log`. A small constant whole power is a product.

@@ -31,7 +31,8 @@ pub fn sampler_graph(options: JsValue) -> Result<Vec<u8>> {
     let token = if options.flag("isGreedy", false) {
         graph.apply("ArgMax", &[logits])
     } else {
-        let [best, tokens] = graph.greatest(logits, options.count("candidates", Some(vocabulary as f64), f64::MAX)?);
+        let [best, tokens] =
+            likeliest(&mut graph, logits, vocabulary, options.count("candidates", Some(vocabulary as f64), f64::MAX)?);
         let (tempered, dice) = (graph.apply("Div", &[best, temperature]), uniform(&mut graph, counter));
         let place = drawn(&mut graph, tempered, share, dice);
         graph.gather(tokens, 0, place)
@@ -45,6 +46,25 @@ pub fn sampler_graph(options: JsValue) -> Result<Vec<u8>> {
         outputs.push(("seen_next", graph.apply("Or", &[seen, is_chosen])));
     }
     Ok(graph.finish(&outputs))
+}
+
+/// A GPU ranks a few among many far sooner in two rounds, with the first in rows of this length.
+const HEAT: usize = 1024;
+
+fn likeliest(graph: &mut Graph, logits: Value, vocabulary: usize, count: usize) -> [Value; 2] {
+    let rows = vocabulary.div_ceil(HEAT);
+    if rows < 4 || count > HEAT / 4 {
+        return graph.greatest(logits, count);
+    }
+    let (margins, nothing) =
+        (graph.ints(&[0, (rows * HEAT - vocabulary) as i64]), graph.table(&[], &[f64::NEG_INFINITY]));
+    let padded = graph.apply("Pad", &[logits, margins, nothing]);
+    let heats = graph.listed("Reshape", padded, &[-1, HEAT as i64]);
+    let [finalists, places] = graph.greatest(heats, count).map(|all| graph.listed("Reshape", all, &[-1]));
+    let [best, ranks] = graph.greatest(finalists, count);
+    let (row, place) = (graph.listed("Div", ranks, &[count as i64]), graph.gather(places, 0, ranks));
+    let start = graph.listed("Mul", row, &[HEAT as i64]);
+    [best, graph.apply("Add", &[start, place])]
 }
 
 /// A place among sorted logits. Only the first are drawn from, until their chances add up to `share`.

@@ -7,6 +7,7 @@ mod cleanup;
 mod external;
 mod folding;
 mod model;
+mod npy;
 mod opsets;
 mod weights;
 

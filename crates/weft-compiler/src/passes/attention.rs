@@ -8,7 +8,8 @@ use weft_ir::{Attention, Combine, Dim, Expr, Graph, Index, Node, Op, Statistic, 
 /// Beyond this a head's tiles fit neither registers nor a group's memory, and plain products are faster.
 const WIDEST_HEAD: i64 = 256;
 
-pub fn recognise(graph: &mut Graph, dialect: Dialect) {
+/// Says whether it found any.
+pub fn recognise(graph: &mut Graph, dialect: Dialect) -> bool {
     let producers = read_by_one(graph);
     for position in 0..graph.nodes.len() {
         let producer = |value: &Value| producers.get(&value.id()).map(|&position| &graph.nodes[position]);
@@ -17,6 +18,7 @@ pub fn recognise(graph: &mut Graph, dialect: Dialect) {
         }
     }
     graph.remove_unused();
+    graph.nodes.iter().any(|node| matches!(node.op, Op::Attention(_)))
 }
 
 fn attention<'a>(node: &Node, producer: &dyn Fn(&Value) -> Option<&'a Node>) -> Option<Node> {

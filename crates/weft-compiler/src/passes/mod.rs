@@ -36,7 +36,9 @@ fn optimise_within(mut graph: Graph, target: &dyn Target, constants: &mut Consta
     views::dissolve(&mut graph, constants);
     selections::narrow(&mut graph);
     inline::inline(&mut graph, constants, dialect, Reach::Everything);
-    attention::recognise(&mut graph, dialect);
+    if attention::recognise(&mut graph, dialect) {
+        inline::inline(&mut graph, constants, dialect, Reach::Everything);
+    }
     if target.merges_siblings() {
         siblings::merge(&mut graph, constants);
     }

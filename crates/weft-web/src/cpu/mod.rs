@@ -38,6 +38,9 @@ const MOST_THREADS: u32 = 64;
 /// A thread's share of a step comes in this many chunks, which evens out their ends and lets a long step pause.
 const CHUNKS_PER_THREAD: u32 = 32;
 
+/// A lone thread reads the clock after each chunk, which must not outweigh the chunk.
+const LEAST_LONE_CHUNK: u32 = 32;
+
 /// A list whose steps all have fewer groups than this is over before a thread would wake.
 const FEWEST_SHARED_GROUPS: u32 = 4;
 
@@ -221,6 +224,7 @@ impl Device for CpuDevice {
 
     fn record(&self, list: ListId, dispatches: &[Dispatch]) -> Result<()> {
         let (mut frames, mut steps) = (Vec::new(), Vec::new());
+        let least_chunk = if self.team.is_some() { 1 } else { LEAST_LONE_CHUNK };
         for Dispatch { kernel, buffers, parameters } in dispatches {
             let addresses = buffers
                 .iter()
@@ -231,7 +235,7 @@ impl Device for CpuDevice {
                 entry,
                 frame: frames.len() as u32 * 4,
                 groups,
-                chunk: groups.div_ceil(self.thread_count() * CHUNKS_PER_THREAD),
+                chunk: groups.div_ceil(self.thread_count() * CHUNKS_PER_THREAD).max(least_chunk),
             });
             frames.extend(frame::words(self.fault as u32, parameters, &addresses));
         }

@@ -29,7 +29,7 @@ extern "C" {
 }
 
 /// The caller's own thread looks at the clock after this many chunks.
-const CHUNKS_BETWEEN_LOOKS: u32 = 2;
+const CHUNKS_BETWEEN_LOOKS: u32 = 8;
 
 pub struct Team {
     pub size: u32,

@@ -25,6 +25,10 @@ use weft_ir::{Result, ensure};
 use weft_runtime::{BufferId, Bytes, Device, Dispatch, HostBytes, KernelId, ListId, Pause, Pending, Readback};
 use weft_wgsl::{Gpu, Spans};
 
+/// Chromium takes about 10 µs to translate a dispatch. A long list goes to an idle GPU in parts of this many, so that
+/// the two work side by side.
+const STAGGERED_LAUNCHES: usize = 80;
+
 struct Limits {
     /// The most that one buffer holds and one binding shows.
     piece_bytes: u64,
@@ -106,11 +110,13 @@ impl GpuDevice {
         Ok((0..).zip(&allocation.pieces).filter_map(part).collect())
     }
 
-    fn encode(&self, list: &Rc<List>) {
+    async fn encode(&self, list: &Rc<List>) {
+        let is_staggered = self.stream.is_idle() && list.launches.len() >= 2 * STAGGERED_LAUNCHES;
         let mut pass = self.stream.pass(list);
-        for launch in &list.launches {
-            if self.stream.is_full_after(launch.bytes) {
+        for (number, launch) in list.launches.iter().enumerate() {
+            if self.stream.is_full_after(launch.bytes) || (is_staggered && (number + 1) % STAGGERED_LAUNCHES == 0) {
                 self.stream.flush();
+                stream::send_off().await;
                 pass = self.stream.pass(list);
             }
             launch.encode(&pass);
@@ -215,7 +221,7 @@ impl Device for GpuDevice {
             if pause.is_due() {
                 pause.pause().await?;
             }
-            self.encode(&self.lists.get(list.0.into())?);
+            self.encode(&self.lists.get(list.0.into())?).await;
             Ok(())
         })
     }

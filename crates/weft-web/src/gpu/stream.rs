@@ -18,10 +18,15 @@ const PROMPT_MILLISECONDS: f64 = 200.0;
 /// A larger staging buffer is not kept for the next read.
 const LARGEST_KEPT_STAGING: f64 = (64 << 20) as f64;
 
-const SMALLEST_MAPPED_WRITE: f64 = (4 << 20) as f64;
+const SMALLEST_MAPPED_WRITE: f64 = (16 << 20) as f64;
 
 /// Work on about this many bytes goes into one submit, so that no watchdog takes a long run for a hang.
 const SUBMIT_BYTES: u64 = 1 << 30;
+
+/// The browser sends its commands to the GPU's process in a microtask, and this lets it.
+pub async fn send_off() {
+    _ = JsFuture::from(Promise::resolve(&JsValue::NULL)).await;
+}
 
 /// A stretch of a buffer. Its length may end within a word.
 pub struct Stretch {
@@ -38,6 +43,8 @@ pub struct Stream {
     pending: RefCell<Vec<Rc<List>>>,
     doomed: RefCell<Vec<api::Buffer>>,
     encoded_bytes: Cell<u64>,
+    /// Whether a list has been encoded since the last read.
+    is_busy: Cell<bool>,
     staging: RefCell<Option<api::Buffer>>,
     outbound: RefCell<Option<api::Buffer>>,
     /// Whether error scopes are open. A failed call leaves zeros, not an exception, so every read closes them.
@@ -57,7 +64,8 @@ impl Stream {
         });
         let prompts =
             text(&field(&js_sys::global(), "navigator"), "userAgent").is_some_and(|agent| agent.contains("Chrome"));
-        let (encoder, pass, pending, doomed, encoded_bytes, staging, outbound, is_watched) = Default::default();
+        let (encoder, pass, pending, doomed, encoded_bytes, is_busy, staging, outbound, is_watched) =
+            Default::default();
         Stream {
             queue: device.queue(),
             device,
@@ -66,6 +74,7 @@ impl Stream {
             pending,
             doomed,
             encoded_bytes,
+            is_busy,
             staging,
             outbound,
             is_watched,
@@ -94,9 +103,14 @@ impl Stream {
 
     /// The pass to encode a list in. Lists that follow each other share it.
     pub fn pass(&self, list: &Rc<List>) -> api::Pass {
+        self.is_busy.set(true);
         self.pending.borrow_mut().push(list.clone());
         let pass = self.pass.take().unwrap_or_else(|| self.encoder().begin_pass(&JsValue::UNDEFINED));
         self.pass.borrow_mut().insert(pass).clone()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        !self.is_busy.get()
     }
 
     /// Counts work on so many more bytes, and says whether a submit should come before it.
@@ -173,13 +187,13 @@ impl Stream {
             end += length.next_multiple_of(4);
         }
         encoder.clear(cleared);
+        self.is_busy.set(false);
         self.flush();
 
         let mapped =
             settled(staging.map_async(usage::MAP_READ, 0.0, size as f64), Code::DeviceLost, "the GPU was lost");
         let outcome = self.close_scopes();
-        // The browser sends its commands off in a microtask, which must come first.
-        _ = JsFuture::from(Promise::resolve(&JsValue::NULL)).await;
+        send_off().await;
         // The system supplies a new array's pages at their first touch, which costs nothing while the GPU works.
         let touched = |&(start, end): &(u32, u32)| Uint8Array::new_with_length(end - start).fill(0, 0, end - start);
         let copies: Vec<Uint8Array> = places.iter().map(touched).collect();

@@ -109,9 +109,6 @@ struct Stage {
     first_row: Index,
     first_quad: Index,
     lane: Index,
-    /// The lane's place in the square.
-    down: Index,
-    across: Index,
     lefts: Value,
     rights: Value,
 }
@@ -128,18 +125,12 @@ impl Product<'_> {
         let (Tile { rows, quads }, ty) = (self.tile, self.left.ty());
         let groups = [&[parts.unwrap_or(&Dim::ONE).clone()], &self.tile.counts(&self.matrices)[..]].concat();
         let (mut k, group) = begin(dialect, "tiled_matmul", &groups, LANES as u32, target);
-        // Lanes that run together stand in a block of 4 by 8, and so read the fewest distinct words.
-        let lane = k.lane();
-        let [down, across] =
-            [&lane / 8 % 4 + &lane / 64 * 4, &lane % 8 + &lane / 32 % 2 * 8].map(|place| k.named(&place, &SIDE.into()));
         let stage = Stage {
             batch: group[1].clone(),
             first_row: &group[2] * rows * SIDE,
             first_quad: &group[3] * quads * SIDE,
-            lane,
-            down,
-            across,
-            lefts: k.array(ty, &[DEPTH / VECTOR_WIDTH, rows * SIDE, VECTOR_WIDTH].map(|extent| extent as u32), true),
+            lane: k.lane(),
+            lefts: k.array(ty, &[(rows * SIDE) as u32, DEPTH as u32], true),
             rights: k.array(ty, &[DEPTH as u32, (quads * SIDE * VECTOR_WIDTH) as u32], true),
         };
         let sums: Vec<Variable> = (0..rows * quads).map(|_| k.variable(&Expr::zero(ty), true)).collect();
@@ -158,8 +149,7 @@ impl Product<'_> {
             k.barrier();
             for Delivery { array, place, held } in &deliveries {
                 let vector = k.get(*held);
-                let by_quads = [&place[1] / VECTOR_WIDTH, place[0].clone(), component()];
-                k.store(array, if *array == stage.lefts { &by_quads } else { place }, &vector);
+                k.store(array, place, &vector);
             }
             k.barrier();
         });
@@ -175,12 +165,9 @@ impl Product<'_> {
         let mut deliveries = Vec::new();
         for (array, count) in [(&stage.lefts, self.tile.rows / VECTOR_WIDTH), (&stage.rights, self.tile.quads)] {
             for number in 0..count {
-                let (item, across) = (
-                    &stage.lane + number * LANES,
-                    if *array == stage.lefts { DEPTH / VECTOR_WIDTH } else { count * SIDE },
-                );
+                let (item, across) = (&stage.lane + number * LANES, &array.shape()[1] / VECTOR_WIDTH);
                 let held = k.variable(&Expr::zero(self.left.ty()), true);
-                deliveries.push(Delivery { array: array.clone(), place: [&item / across, quad(item % across)], held });
+                deliveries.push(Delivery { array: array.clone(), place: [&item / &across, quad(item % across)], held });
             }
         }
         deliveries
@@ -215,13 +202,12 @@ impl Product<'_> {
     fn multiply(&self, k: &mut KernelBuilder, stage: &Stage, sums: &[Variable]) {
         let baked = std::mem::replace(&mut k.largest_baked, i64::MAX);
         k.repeat(&(DEPTH / VECTOR_WIDTH).into(), |k, steps| {
-            let left =
-                |row: usize| k.components(&stage.lefts.at(&[steps.clone(), &stage.down + row * SIDE, component()]));
+            let left = |row: usize| k.components(&stage.lefts.at(&[&stage.lane / SIDE + row * SIDE, quad(&steps)]));
             let lefts: Vec<[Expr; VECTOR_WIDTH]> = (0..self.tile.rows).map(left).collect();
             for step in 0..VECTOR_WIDTH {
                 for (sums, left) in sums.chunks(self.tile.quads).zip(&lefts) {
                     for (number, &sum) in sums.iter().enumerate() {
-                        let column = quad(&stage.across + number * SIDE);
+                        let column = quad(&stage.lane % SIDE + number * SIDE);
                         let right = stage.rights.at(&[&steps * VECTOR_WIDTH + step, column]);
                         k.update(sum, |held| held + right * &left[step]);
                     }
@@ -243,8 +229,8 @@ impl Product<'_> {
         let (rows, columns) = (self.matrices.rows(), self.matrices.columns());
         let unit = if columns.is_multiple_of(VECTOR_WIDTH) { VECTOR_WIDTH } else { 1 };
         let finish = |k: &mut KernelBuilder, number: &Index, part: Index, sum: Expr| {
-            let row = &stage.first_row + &stage.down + number / self.tile.quads * SIDE;
-            let quads = &stage.first_quad + &stage.across + number % self.tile.quads * SIDE;
+            let row = &stage.first_row + &stage.lane / SIDE + number / self.tile.quads * SIDE;
+            let quads = &stage.first_quad + &stage.lane % SIDE + number % self.tile.quads * SIDE;
             let (item, items) = (quads * (VECTOR_WIDTH / unit) + part, columns / unit);
             // Tested as expressions, so that the text does not depend on whether the sizes divide.
             let (row_number, item_number) = (k.bind(&row.expr()), k.bind(&item.expr()));

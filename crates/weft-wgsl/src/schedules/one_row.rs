@@ -96,10 +96,16 @@ pub fn attention(dialect: Dialect, result: &Value, op: &Attention) -> Kernel {
     let (peak, total, mixed) =
         (k.variable(&f32::MIN.into(), false), k.variable(&0f32.into(), false), k.variable(&0f32.into(), true));
 
+    let query = k.array(Type::F32, &[op.depth.as_constant().unwrap_or(0) as u32], true);
+    k.stride(&lane, &(&op.depth / VECTOR_WIDTH), LANES as i32, |k, steps| {
+        k.store(&query, &[quad(&steps)], &op.query.at(&at(&Index::ZERO, &Index::ZERO, quad(&steps))));
+    });
+    k.barrier();
+
     k.stride(&Index::ZERO, &op.keys, LANES as i32, |k, first| {
         let (key, dot) = (k.clamped(&(&first + &lane), &op.keys), k.variable(&0f32.into(), true));
         k.repeat(&(&op.depth / VECTOR_WIDTH), |k, steps| {
-            k.update(dot, |held| held + (&op.query * &op.key).at(&at(&Index::ZERO, &key, quad(steps))));
+            k.update(dot, |held| held + query.at(&[quad(&steps)]) * op.key.at(&at(&Index::ZERO, &key, quad(&steps))));
         });
         let dot = k.get(dot);
         let [a, b, c, d] = k.components(&dot);

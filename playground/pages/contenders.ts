@@ -1,0 +1,90 @@
+// The ways to multiply two square matrices.
+
+import { createRuntime, type Profile, type Runtime, type Tensor } from "weft-runtime";
+import naive from "../presets/naive.wgsl";
+import tiled from "../presets/tiled.wgsl";
+import { gpuRuntime } from "../ui.js";
+
+export interface Lap {
+  product: ArrayLike<number | bigint>;
+  /** From the call to its result. */
+  milliseconds: number;
+  /** From timestamps alone. */
+  gpuMilliseconds: number | undefined;
+}
+
+export interface Contender {
+  name: string;
+  isOnGpu: boolean;
+  multiply(a: Tensor, b: Tensor): Promise<Lap>;
+}
+
+/** An ONNX file of one node, `c = MatMul(a, b)`, whose inputs have no fixed shape. */
+const MATMUL = Uint8Array.from(
+  atob("CAo6OgoRCgFhCgFiEgFjIgZNYXRNdWwSBHRlc3RaCQoBYRIECgIIAVoJCgFiEgQKAggBYgkKAWMSBAoCCAFCBAoAEBU="),
+  (letter) => letter.charCodeAt(0),
+);
+
+const REPEATS = { runs: 3, warmup: 0 };
+
+const lapOf = (product: Tensor | undefined, { wall, gpu }: Profile): Lap => ({
+  product: product?.data ?? [],
+  milliseconds: wall.median,
+  gpuMilliseconds: gpu?.median,
+});
+
+function plain(signal: AbortSignal): Contender {
+  const worker = new Worker(new URL("plain-worker.js", import.meta.url));
+  signal.addEventListener("abort", () => worker.terminate());
+  const once = (a: Tensor, b: Tensor) =>
+    new Promise<Lap>((resolve, reject) => {
+      const started = performance.now();
+      signal.addEventListener("abort", reject);
+      worker.onerror = reject;
+      worker.onmessage = ({ data }) =>
+        resolve({ product: data, milliseconds: performance.now() - started, gpuMilliseconds: undefined });
+      worker.postMessage({ a: a.data, b: b.data, size: a.shape[0] });
+    });
+  return { name: "JavaScript", isOnGpu: false, multiply: (a, b) => once(a, b).then(() => once(a, b)) };
+}
+
+async function compiled(name: string, runtime: Runtime, signal: AbortSignal): Promise<Contender> {
+  const model = await runtime.load(MATMUL);
+  signal.addEventListener("abort", () => model.dispose());
+  const multiply = async (a: Tensor, b: Tensor) =>
+    lapOf((await model.run({ a, b }, { signal })).c, await model.profile({ a, b }, { ...REPEATS, signal }));
+  return { name, isOnGpu: model.backend === "webgpu", multiply };
+}
+
+async function handWritten(name: string, source: string, runtime: Runtime, signal: AbortSignal): Promise<Contender> {
+  const kernel = await runtime.kernel(source);
+  signal.addEventListener("abort", () => kernel.dispose());
+  async function multiply(a: Tensor, b: Tensor) {
+    const [args, options] = [
+      { a, b, c: { shape: a.shape }, size: a.shape[0] as number },
+      { invocations: a.shape, signal },
+    ];
+    return lapOf((await kernel.run(args, options)).c, await kernel.profile(args, { ...REPEATS, ...options }));
+  }
+  return { name, isOnGpu: true, multiply };
+}
+
+/** They are freed when the signal aborts. */
+export async function contenders(signal: AbortSignal): Promise<Contender[]> {
+  const all = [plain(signal)];
+  for (const options of [{ tier: "scalar", threads: 1 }, { tier: "simd", threads: 1 }, { threads: 1 }, {}] as const) {
+    const runtime = await createRuntime({ ...options, backend: "wasm" });
+    if (signal.aborted) await runtime.dispose();
+    signal.addEventListener("abort", () => runtime.dispose());
+    const name = `Weft, ${runtime.info.tier}${runtime.info.threads > 1 ? ` × ${runtime.info.threads}` : ""}`;
+    if (all.every((known) => known.name !== name)) all.push(await compiled(name, runtime, signal));
+  }
+  const gpu = await gpuRuntime();
+  if (typeof gpu === "string") return all;
+  return [
+    ...all,
+    await handWritten("Naive WGSL", naive, gpu, signal),
+    await handWritten("Tiled WGSL", tiled, gpu, signal),
+    await compiled("Weft, WebGPU", gpu, signal),
+  ];
+}

@@ -1,0 +1,108 @@
+// The packed package in each example, under other bundlers, and from a git URL.
+
+import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { cpSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+import { pathToFileURL } from "node:url";
+import { stripVTControlCharacters } from "node:util";
+import { chromium } from "playwright-core";
+import { findChromium } from "../../scripts/lib/chromium.mjs";
+import { root } from "../../scripts/lib/shell.mjs";
+import { launch } from "../support/browser.mjs";
+import { assertInstalled, command, install, pageWith, program, shownAt, shownBy } from "../support/installing.mjs";
+import { scratch } from "../support/optimize.mjs";
+
+function example(context, name) {
+  const folder = scratch(context);
+  cpSync(join(root, "examples", name), folder, { recursive: true });
+  install(folder);
+  cpSync(join(folder, "model.onnx"), join(folder, "public/model.onnx"));
+  return folder;
+}
+
+/** What the page of a tool's own server shows. */
+async function shownByServer(folder, tool, ...args) {
+  const server = spawn(join(folder, "node_modules/.bin", tool), args, {
+    cwd: folder,
+    env: { ...process.env, NEXT_TELEMETRY_DISABLED: "1" },
+  });
+  const browser = await launch();
+  try {
+    const url = await new Promise((resolve, reject) => {
+      server.stdout.on("data", (text) =>
+        stripVTControlCharacters(String(text)).replace(/http:\/\/127\.0\.0\.1:\d+/, resolve),
+      );
+      server.on("exit", reject);
+    });
+    return await shownAt(await browser.newPage(), url);
+  } finally {
+    server.kill();
+    await browser.close();
+  }
+}
+
+test("Vite, in development and built", async (t) => {
+  const folder = example(t, "vite");
+  assert.equal(await shownByServer(folder, "vite", "--host", "127.0.0.1"), "2 4 6");
+  command(folder, "npm", "run", "build");
+  assert.equal(await shownBy(join(folder, "dist")), "2 4 6");
+});
+
+test("webpack", async (t) => {
+  const folder = example(t, "webpack");
+  command(folder, "npm", "run", "build");
+  assert.equal(await shownBy(folder), "2 4 6");
+});
+
+test("Next.js, with server rendering", async (t) => {
+  const folder = example(t, "next");
+  command(folder, "npm", "run", "build");
+  assert.equal(await shownByServer(folder, "next", "start", "--hostname", "127.0.0.1", "--port", "0"), "2 4 6");
+});
+
+test("a Manifest V3 extension", async (t) => {
+  const args = [`--load-extension=${example(t, "extension")}`];
+  const context = await chromium.launchPersistentContext(scratch(t), {
+    executablePath: await findChromium(),
+    args,
+    ignoreDefaultArgs: ["--disable-extensions"],
+  });
+  try {
+    const worker = context.serviceWorkers()[0] ?? (await context.waitForEvent("serviceworker"));
+    assert.equal(await shownAt(await context.newPage(), worker.url().replace("background.js", "popup.html")), "2 4 6");
+  } finally {
+    await context.close();
+  }
+});
+
+test("esbuild and Rollup, with the assets option", async (t) => {
+  const folder = scratch(t);
+  install(folder);
+  command(
+    folder,
+    "npm",
+    "install",
+    "--no-audit",
+    "--no-fund",
+    "esbuild@0.28.2",
+    "rollup@4",
+    "@rollup/plugin-node-resolve@16",
+  );
+  writeFileSync(join(folder, "main.js"), program("weft-runtime", '{ assets: "/node_modules/weft-runtime/dist/" }'));
+  writeFileSync(join(folder, "index.html"), pageWith('<script type="module" src="bundle.js"></script>'));
+  for (const args of [
+    ["esbuild", "main.js", "--bundle", "--format=esm", "--outfile=bundle.js"],
+    ["rollup", "main.js", "--plugin", "node-resolve", "--file", "bundle.js"],
+  ]) {
+    command(folder, "npx", ...args);
+    assert.equal(await shownBy(folder), "2 4 6");
+  }
+});
+
+test("installed from a git URL", async (t) => {
+  const folder = scratch(t);
+  install(folder, `git+${pathToFileURL(root)}`);
+  await assertInstalled(folder);
+});

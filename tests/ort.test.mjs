@@ -1,0 +1,100 @@
+// onnxruntime-web's API. tests/long runs transformers.js on it.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { usePage } from "./support/pages.mjs";
+
+const setup = () =>
+  run(async () => {
+    globalThis.ort = await import("/dist/ort.mjs");
+    const port = ["float32", ["n"]];
+    globalThis.file = support.onnx({
+      nodes: [
+        ["Neg", ["a"], ["x"]],
+        ["Abs", ["b"], ["y"]],
+      ],
+      inputs: { a: port, b: port },
+      outputs: { x: port, y: port },
+    });
+    globalThis.vector = (...values) => new ort.Tensor("float32", values);
+  });
+const { run } = usePage({ setup });
+
+test("metadata, fetches, a given output, overrides, and axes of one name that differ", async () => {
+  const outcome = await run(async () => {
+    const [session, feeds, target] = [
+      await ort.InferenceSession.create(file, { graphOptimizationLevel: "all" }),
+      { a: vector(1, 2), b: vector(-3, 4) },
+      vector(0, 0),
+    ];
+    const fixed = await ort.InferenceSession.create(file, { freeDimensionOverrides: { n: 3 } });
+    await session.run(feeds, { y: target });
+    return {
+      metadata: session.inputMetadata[0],
+      fetched: Object.keys(await session.run(feeds, ["x"])),
+      target: [...target.data],
+      uneven: (await session.run({ a: vector(1), b: { type: "float32", dims: [2], data: Float32Array.of(5, 6) } })).y
+        .dims,
+      fixed: (await support.failure(fixed.run(feeds))).split(":")[0],
+    };
+  });
+  const metadata = { name: "a", isTensor: true, type: "float32", shape: ["n"] };
+  assert.deepEqual(outcome, { metadata, fetched: ["x"], target: [3, 4], uneven: [2], fixed: "wrong-shape" });
+});
+
+test("external data, and options that cannot be honoured", async () => {
+  const outcome = await run(async () => {
+    const outside = support.dense(1, 2, { external: { location: "w.bin" } });
+    const session = await ort.InferenceSession.create(outside, {
+      externalData: [{ path: "./w.bin", data: Float32Array.of(3, 4) }],
+    });
+    const refused = [
+      { executionProviders: ["webnn"] },
+      { preferredOutputLocation: "ml-tensor" },
+      { optimizedModelFilePath: "x" },
+    ];
+    const failures = await Promise.all(
+      refused.map((options) => support.failure(ort.InferenceSession.create(file, options))),
+    );
+    return [
+      [...(await session.run({ x: new ort.Tensor("float32", [2], [1, 1]) })).y.data],
+      failures.map((failure) => failure.split(":")[0]),
+    ];
+  });
+  assert.deepEqual(outcome, [
+    [6, 8],
+    ["invalid-argument", "unsupported", "unsupported"],
+  ]);
+});
+
+test("a gpu-buffer output feeds the next run, with Weft's device or the caller's", async () => {
+  const outcomes = await run(async () => {
+    const outcomes = [];
+    for (const device of [undefined, await (await navigator.gpu.requestAdapter()).requestDevice()]) {
+      ort.env.webgpu.device = device;
+      const session = await ort.InferenceSession.create(file, {
+        executionProviders: ["webgpu"],
+        preferredOutputLocation: { x: "gpu-buffer" },
+      });
+      const { x, y } = await session.run({ a: vector(7), b: vector(0) });
+      const again = await session.run({ a: y, b: device ? ort.Tensor.fromGpuBuffer(x.gpuBuffer, { dims: [1] }) : x });
+      outcomes.push([x.location, y.location, again.y.data[0], (await x.getData(true))[0], x.location]);
+    }
+    ort.env.webgpu.device = undefined;
+    return outcomes;
+  });
+  assert.deepEqual(outcomes, Array(2).fill(["gpu-buffer", "cpu", 7, -7, "cpu"]));
+});
+
+test("images to tensors and back", async () => {
+  const outcome = await run(async () => {
+    const tensor = await ort.Tensor.fromImage(new ImageData(Uint8ClampedArray.of(255, 0, 51, 255, 0, 255, 0, 255), 2));
+    const again = await ort.Tensor.fromImage(tensor.toDataURL(), { tensorFormat: "BGR", norm: { mean: 1 } });
+    return [tensor.dims, [...tensor.toImageData().data], [...again.data]];
+  });
+  assert.deepEqual(outcome, [
+    [1, 3, 1, 2],
+    [255, 0, 51, 255, 0, 255, 0, 255],
+    [51, 0, 0, 255, 255, 0],
+  ]);
+});

@@ -20,7 +20,10 @@ const server = spawn(process.execPath, ["scripts/start.mjs"], {
 after(() => server.kill());
 let printed = "";
 const address = await new Promise((resolve, reject) => {
-  server.stdout.on("data", (text) => (printed += text).replace(/http:\S+(?=\n)/, resolve));
+  server.stdout.on("data", (text) => {
+    printed += text;
+    printed.replace(/http:\S+(?=\n)/, resolve);
+  });
   server.on("exit", reject);
 });
 
@@ -49,7 +52,7 @@ for (const hasGpu of [true, false]) {
         "--use-fake-ui-for-media-stream",
       ]);
       page = await browser.newPage();
-      page.setDefaultTimeout(120_000);
+      page.setDefaultTimeout(60_000);
       await page.goto(address);
     });
     after(() => browser.close());

@@ -34,13 +34,16 @@ const lapOf = (product: Tensor | undefined, { wall, gpu }: Profile): Lap => ({
 });
 
 function plain(signal: AbortSignal): Contender {
-  const worker = new Worker(new URL("plain-worker.js", import.meta.url));
-  signal.addEventListener("abort", () => worker.terminate());
+  const worker = new Worker(new URL("plain-worker.js", import.meta.url), { type: "module" });
+  const failed = new Promise<never>((_, reject) => {
+    worker.onerror = () => reject(new Error("The JavaScript worker did not start."));
+    signal.addEventListener("abort", reject);
+  });
+  failed.catch(() => worker.terminate());
   const once = (a: Tensor, b: Tensor) =>
     new Promise<Lap>((resolve, reject) => {
       const started = performance.now();
-      signal.addEventListener("abort", reject);
-      worker.onerror = reject;
+      failed.catch(reject);
       worker.onmessage = ({ data }) =>
         resolve({ product: data, milliseconds: performance.now() - started, gpuMilliseconds: undefined });
       worker.postMessage({ a: a.data, b: b.data, size: a.shape[0] });

@@ -173,10 +173,10 @@ def quantised() -> None:
     for op, attributes in unary.items():
         write(op.lower(), op, [x, *grid(), *grid(0.01, 9)], tolerance=ROUNDED, **attributes)
     write("qlinearconcat", "QLinearConcat", [*grid(0.03), x, *grid(), x, *grid(0.01)], 3, tolerance=ROUNDED, axis=1)
-    weights = [codes(1, 6, 16), codes(1, 4, 16), noise(1, 32), None, None, None, None]
+    cell: list[np.ndarray | None] = [codes(1, 6, 16), codes(1, 4, 16), noise(1, 32), None, None, None, None]
     grids = [array.reshape(1) for array in grid(0.003)] * 2
     # ONNX Runtime also rounds the activations at each step.
-    write("dynamic-lstm", "DynamicQuantizeLSTM", [noise(5, 2, 6), *weights, *grids], 1, 3, 0.02, hidden_size=4)
+    write("dynamic-lstm", "DynamicQuantizeLSTM", [noise(5, 2, 6), *cell, *grids], 1, 3, 0.02, hidden_size=4)
 
 
 if __name__ == "__main__":

@@ -50,9 +50,9 @@ def resizes() -> None:
         ((9, 8), (1, 1)),
     ]:
         pixels, step = noise(height, width, 3), {"op": "resize", "width": size[0], "height": size[1]}
-        for filter in PILLOW:
+        for filter, resample in PILLOW.items():
             name, steps = f"{width}x{height} to {size}, {filter}", [step | {"filter": filter}]
-            add(f"Pillow {name}", raw(pixels, "rgb"), steps, Image.fromarray(pixels).resize(size, PILLOW[filter]))
+            add(f"Pillow {name}", raw(pixels, "rgb"), steps, Image.fromarray(pixels).resize(size, resample))
             add(
                 f"OpenCV {name}",
                 raw(pixels, "rgb"),

@@ -1,0 +1,94 @@
+// `npm run bench`: builds Weft, the cases and the peers, and measures them side by side in Chromium.
+
+import { existsSync, mkdirSync } from "node:fs";
+import { join } from "node:path";
+import { parseArgs } from "node:util";
+import { findChromium } from "../scripts/lib/chromium.mjs";
+import { generated, modelCase, python } from "../scripts/lib/python.mjs";
+import { attempt, cache, fail, root, run } from "../scripts/lib/shell.mjs";
+import { convertForLiteRt, installPeers } from "./peers/install.mjs";
+
+const USAGE = `Usage: npm run bench -- [--backend wasm|webgpu] [--threads 1,2] [--case NAME ...] [PART ...]
+The parts are models, decode and features; all by default. Results are also written to .cache/bench.`;
+
+const MODELS = ["minilm", "minilm-batch", "minilm-q8", "resnet50", "mobilenetv2", "vit", "whisper-encoder", "piper"];
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: {
+    backend: { type: "string", default: "wasm" },
+    threads: { type: "string" },
+    case: { type: "string", multiple: true },
+  },
+});
+const { backend } = values;
+const isGpu = backend === "webgpu";
+const out = join(cache, "bench");
+
+/** @param {string} script @param {string} threads @param {string[]} args */
+function measure(script, threads, args) {
+  console.log(`\n${script}, on ${isGpu ? backend : `${backend} with ${threads} thread(s)`}`);
+  const settings = [
+    "--backend",
+    backend,
+    "--threads",
+    threads,
+    "--json",
+    join(out, `${script}-${backend}-${threads}.json`),
+  ];
+  if (!attempt(python(), [join(root, "bench/harness", `${script}.py`), ...settings, ...args])) process.exitCode = 1;
+}
+
+/** @param {Record<string, string>} peers */
+const engines = (peers) =>
+  Object.entries({ weft: join(root, "dist/ort.mjs"), ...peers }).flatMap((entry) => ["--engine", entry.join("=")]);
+
+/** A copy of a case's model with smaller weights. @param {string} name @param {string} format */
+function shrunk(name, format) {
+  const file = join(modelCase(name), `model-${format}.onnx`);
+  if (!existsSync(file))
+    run(process.execPath, [
+      "dist/cli.mjs",
+      "optimize",
+      join(modelCase(name), "model.onnx"),
+      "-o",
+      file,
+      "--weights",
+      format,
+    ]);
+}
+
+/** @type {Record<string, (threads: string, peers: Awaited<ReturnType<typeof installPeers>>) => void>} */
+const PARTS = {
+  models(threads, { ort, captured, litert, jax }) {
+    const cases = (values.case ?? [...MODELS, "matmul-1024", ...(isGpu ? ["matmul-4096"] : [])]).map(modelCase);
+    convertForLiteRt(cases);
+    measure("compare", threads, [...engines({ ort, litert, ...(isGpu && { captured, jax }) }), ...cases]);
+  },
+  decode: (threads, { ort }) =>
+    measure("decode", threads, [...engines({ ort }), "--rounds", "1", generated("llm", { extra: "export" })]),
+  features(threads, { ort, opencv }) {
+    for (const name of ["minilm", "resnet50"]) for (const format of ["f16", "int8", "int4"]) shrunk(name, format);
+    const cases = ["minilm", "resnet50", "vit"].map((name) => `${name}=${modelCase(name)}`);
+    const mounts = [
+      ...cases,
+      `llm=${generated("llm", { extra: "export" })}`,
+      `ort=${join(ort, "..")}`,
+      `opencv=${opencv}`,
+    ];
+    measure(
+      "features",
+      threads,
+      mounts.flatMap((mount) => ["--mount", mount]),
+    );
+  },
+};
+
+if (!["wasm", "webgpu"].includes(backend) || positionals.some((part) => !Object.hasOwn(PARTS, part))) fail(USAGE);
+run(process.execPath, ["scripts/build.mjs"]);
+mkdirSync(out, { recursive: true });
+Object.assign(process.env, { CHROMIUM: await findChromium(), ...(isGpu && { HARDWARE_GPU: "1" }) });
+const peers = await installPeers(join(out, "peers"), isGpu);
+for (const part of positionals.length > 0 ? positionals : Object.keys(PARTS))
+  for (const threads of (values.threads ?? (isGpu || part === "features" ? "1" : "1,2")).split(","))
+    PARTS[part]?.(threads, peers);

@@ -63,7 +63,12 @@ const PARTS = {
   models(threads, { ort, captured, litert, jax }) {
     const cases = (values.case ?? [...MODELS, "matmul-1024", ...(isGpu ? ["matmul-4096"] : [])]).map(modelCase);
     convertForLiteRt(cases);
-    measure("compare", threads, [...engines({ ort, litert, ...(isGpu && { captured, jax }) }), "--rounds", "3", ...cases]);
+    measure("compare", threads, [
+      ...engines({ ort, litert, ...(isGpu && { captured, jax }) }),
+      "--rounds",
+      "3",
+      ...cases,
+    ]);
   },
   decode: (threads, { ort }) =>
     measure("decode", threads, [...engines({ ort }), "--rounds", "1", generated("llm", { extra: "export" })]),

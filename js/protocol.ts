@@ -24,6 +24,10 @@ export interface WireTensor {
   shape: number[];
   /** A resident tensor has a handle instead. */
   bytes?: Bytes;
+  /** The bytes are still the caller's own, and are copied as the call is sent. */
+  isBorrowed?: boolean;
+  /** The bytes are in shared memory, and this counts those that have arrived. */
+  filled?: Int32Array;
   handle?: Handle;
   layout?: "nchw" | "nhwc";
   /** The bytes are float32 values that stand for a 16-bit float type. */
@@ -172,8 +176,11 @@ export type ToClient =
 
 export type Post<Message> = (message: Message, transfer?: Transferable[]) => void;
 
+/** Those that can be transferred. */
 export function buffersOf(tensors: WireTensor[]): ArrayBuffer[] {
-  return [...new Set(tensors.flatMap(({ bytes }) => bytes?.buffer ?? []))];
+  return [
+    ...new Set(tensors.flatMap(({ bytes, isBorrowed, filled }) => (!isBorrowed && !filled && bytes?.buffer) || [])),
+  ];
 }
 
 export function transferablesOf(request: BatchRequest | Stage): Transferable[] {

@@ -23,6 +23,8 @@ export interface EngineOptions {
   threads?: number;
   /** Forces the CPU's instruction set down. */
   tier?: "scalar" | "simd" | "relaxed-simd";
+  /** Lets any processor test the tiles that are meant for Arm. @internal */
+  tiles?: "arm";
   /** Forces WebGPU limits down, by their WebGPU names. */
   limits?: Record<string, number>;
   /** The optional WebGPU features that may be used; all by default. */

@@ -47,6 +47,24 @@ onBothBackends(session, (backend) => {
     assert.deepEqual(results, [[3], [6, 6], [9, 9, 9], [12, 12, 12, 12]]);
   });
 
+  test("a large input is read before the call returns, at any length and however calls overlap", async () => {
+    const wrong = await run(async () => {
+      const ports = { inputs: { x: ["uint8", ["length"]] }, outputs: { y: ["uint8"] } };
+      const model = await runtime.load(support.onnx({ nodes: [["BitwiseNot", ["x"], ["y"]]], ...ports }));
+      async function wrongIn(length) {
+        const data = new Uint8Array(length).map((_, at) => (at + length) % 251);
+        const call = model.run({ x: weft.tensor(data) });
+        data.fill(0);
+        const { y } = await call;
+        return y.data.length - length || y.data.filter((value, at) => value !== 255 - ((at + length) % 251)).length;
+      }
+      const [lengths, counts] = [[300_001, 5 << 20, (2 << 20) + 3, 1 << 18], []];
+      for (const length of lengths) counts.push(await wrongIn(length));
+      return [...counts, ...(await Promise.all(lengths.map(wrongIn)))];
+    });
+    assert.deepEqual(wrong, Array(8).fill(0));
+  });
+
   test("channels-last data is transposed on the device", async () => {
     const result = await run(async () => {
       const port = ["float32", [1, 2, 1, 3]];

@@ -23,6 +23,7 @@ for (const tier of ["scalar", "simd", "relaxed-simd"]) {
     test(`random graphs on ${tier}, ${threads} threads`, () => assertAllPass(cases, { ...WASM, tier, threads }));
   }
 }
+test("random graphs on Arm's tiles", () => assertAllPass([...graphs, ...fused], { ...WASM, tiles: "arm" }));
 test("random graphs on WebGPU", () => assertAllPass(spread(graphs, 9), WEBGPU));
 
 test("random graphs with WebGPU's limits forced down", () => {

@@ -33,7 +33,12 @@ export async function measure(options) {
   const report = {};
   for (const size of [64, 1024]) {
     const { raw, kernel, call } = await contenders(runtime, size);
-    const [ours, plain, prompted] = await race([() => kernel.run(...call), () => raw("run"), () => raw("prompt")], 200);
+    const [ours, plain, prompted] = await race(
+      [() => kernel.run(...call), () => raw("run"), () => raw("prompt")],
+      10,
+      1,
+      20,
+    );
     report[`${size}²: kernel.run, ms`] = ours;
     report[`${size}²: over raw WebGPU`] = ours / plain;
     report[`${size}²: over raw WebGPU that prompts the GPU process`] = ours / prompted;

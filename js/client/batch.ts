@@ -7,7 +7,7 @@ import type { Connection } from "./connection.js";
 import { type DispatchOptions, Kernel, type KernelArgument } from "./kernel.js";
 import { checkNames, Model } from "./model.js";
 import { ResidentTensor } from "./resident.js";
-import { fromWire, toWire } from "./wire.js";
+import { fromWire, type Handover, toWire } from "./wire.js";
 
 /** A tensor that a batch will compute. It can feed the batch's later calls, and be asked for when it is submitted. */
 export class PendingTensor {
@@ -85,8 +85,8 @@ export class Batch {
   }
 
   /** A tensor in the form that a stage takes it. @internal */
-  wire(name: string, input: BatchTensor, transfer = false): WireTensor {
-    if (!(input instanceof PendingTensor)) return toWire(name, input, this.connection, transfer);
+  wire(name: string, input: BatchTensor, handover?: Handover): WireTensor {
+    if (!(input instanceof PendingTensor)) return toWire(name, input, this.connection, handover);
     ensureArgument(input.batch === this, `"${name}" is from another batch. Keep it when you submit that one.`);
     return { name, dtype: "", shape: [], handle: input.handle };
   }
@@ -135,7 +135,8 @@ export class Batch {
     };
 
     if (this.#preparations.length > 0) await Promise.all(this.#preparations);
-    const call = this.connection.call("batch", request, { signal, priority, transfer: transferablesOf(request) });
+    const [transfer, tensors] = [transferablesOf(request), this.#stages.flatMap(({ inputs }) => inputs)];
+    const call = this.connection.call("batch", request, { signal, priority, transfer, tensors });
     const answer = await call.catch((error: unknown) => {
       for (const { as } of kept) void this.connection.release(as);
       throw error;

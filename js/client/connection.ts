@@ -1,11 +1,12 @@
 // One life of a host, seen from the client: calls out, answers in. Handles mean nothing to another connection.
 
 import { abortError, messageOf, WeftError } from "../errors.js";
-import type { Handle, Method, RequestOf, ResultOf, ToClient, ToHost, WireTensor } from "../protocol.js";
+import type { Call, Handle, Method, RequestOf, ResultOf, ToClient, ToHost, WireTensor } from "../protocol.js";
+import { copyOf, keepSpares } from "../spares.js";
 import type { EngineOptions, RuntimeInfo } from "../types.js";
 import { canStartWorkers } from "../workers.js";
 import { compileModule, locateAssets } from "./assets.js";
-import { keepSpares } from "./spares.js";
+import { SharedStaging } from "./staging.js";
 import { connect, type Transport } from "./transport.js";
 
 export interface RuntimeOptions extends EngineOptions {
@@ -19,6 +20,8 @@ export interface CallOptions {
   signal?: AbortSignal;
   priority?: number;
   transfer?: Transferable[];
+  /** Those in the request, if any may be borrowed. */
+  tensors?: WireTensor[];
 }
 
 interface Pending {
@@ -40,6 +43,7 @@ export class Connection {
   readonly isLocal: boolean;
   readonly #began = performance.now();
   readonly #pending = new Map<number, Pending>();
+  readonly #staging = new SharedStaging();
   readonly #onLoss: (error: WeftError) => void;
   #transport: Transport | undefined;
   #starting: Pending | undefined;
@@ -70,13 +74,13 @@ export class Connection {
   }
 
   call<M extends Method>(method: M, request: RequestOf<M>, options: CallOptions = {}): Promise<ResultOf<M>> {
-    const { signal, priority = 0, transfer } = options;
+    const { signal, priority = 0 } = options;
     if (this.#closedBy) return Promise.reject(this.#closedBy);
     if (signal?.aborted) return Promise.reject(abortError(signal));
     const id = this.#nextNumber++;
     let abort = () => {};
     const answer = new Promise<unknown>((resolve, reject) => {
-      this.#post({ kind: "call", id, priority, method, request }, transfer);
+      this.#send({ kind: "call", id, priority, method, request }, options);
       this.#pending.set(id, { resolve, reject });
       this.#transport?.keepAlive?.(true);
       abort = () => {
@@ -123,6 +127,7 @@ export class Connection {
     powerPreference,
     threads,
     tier,
+    tiles,
     limits,
     features,
     device,
@@ -134,8 +139,28 @@ export class Connection {
       broken: (reason) => void module.then(() => this.#broken(reason)).catch(() => {}),
     });
     const module = compileModule(assets.module);
-    const options = { backend, powerPreference, threads, tier, limits, features, device };
+    const options = { backend, powerPreference, threads, tier, tiles, limits, features, device };
     this.#post({ kind: "start", build: BUILD_ID, module: await module, options, script: assets.worker.href });
+  }
+
+  #send(call: Call, { transfer = [], tensors = [] }: CallOptions): void {
+    let fill: (() => void) | undefined;
+    const copies: ArrayBuffer[] = [];
+    for (const tensor of tensors) {
+      if (!tensor.isBorrowed || !tensor.bytes) continue;
+      tensor.isBorrowed = false;
+      if (!this.isLocal) fill ??= this.#staging.take(call.id, tensor);
+      if (tensor.filled) continue;
+      tensor.bytes = copyOf(tensor.bytes);
+      copies.push(tensor.bytes.buffer);
+    }
+    try {
+      this.#post(call, [...transfer, ...copies]);
+    } catch (error) {
+      this.#staging.release(call.id);
+      throw error;
+    }
+    fill?.();
   }
 
   #post(message: ToHost, transfer?: Transferable[]): void {
@@ -179,13 +204,16 @@ export class Connection {
   #settle(message: Extract<ToClient, { id: number }>): void {
     const pending = this.#pending.get(message.id);
     this.#pending.delete(message.id);
+    this.#staging.release(message.id);
     if (message.kind === "result") {
       keepSpares(message.spent);
       pending?.resolve(message.result);
       return;
     }
     const error = new WeftError(message.failure.code, message.failure.message);
-    if (message.inputs) returnedInputs.set(error, message.inputs);
+    const own = (tensor: WireTensor) =>
+      tensor.filled ? { ...tensor, bytes: tensor.bytes?.slice(), filled: undefined } : tensor;
+    if (message.inputs) returnedInputs.set(error, message.inputs.map(own));
     pending?.reject(error);
     if (error.code === "device-lost" && !this.stale) {
       this.stale = true;

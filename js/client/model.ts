@@ -85,12 +85,13 @@ export class Model {
       const send = async (tensors: WireTensor[]) => {
         const { connection, handle } = this.#current() ?? (await unlessAborted(this.#reload(), signal));
         const keeping = new Keeping(connection, keep);
-        const callOptions = { signal, priority, transfer: buffersOf(tensors) };
+        const callOptions = { signal, priority, transfer: buffersOf(tensors), tensors };
         return keeping.results(
           connection.call("run", { ...request, model: handle, inputs: tensors, keep: keeping.entries }, callOptions),
         );
       };
-      const results = await send(allToWire(inputs, this.runtime.connection(), transfer)).catch((error: unknown) => {
+      const handover = transfer ? "transfer" : this.#current() ? "borrow" : "copy";
+      const results = await send(allToWire(inputs, this.runtime.connection(), handover)).catch((error: unknown) => {
         const returned = hasCode(error, "device-lost") && returnedInputs.get(error);
         // Resident inputs went with the device.
         if (!returned || returned.some(({ handle }) => handle !== undefined)) throw error;

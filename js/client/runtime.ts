@@ -127,7 +127,7 @@ export class Runtime extends EventTarget {
   /** Puts a tensor on the device once, for any number of later calls. */
   async upload(input: Tensor): Promise<ResidentTensor> {
     const connection = this.connection();
-    const [handle, tensor] = [connection.newHandle(), toWire("tensor", input, connection, false)];
+    const [handle, tensor] = [connection.newHandle(), toWire("tensor", input, connection)];
     ensureArgument(tensor.bytes, "The tensor is already resident.");
     await connection.call("upload", { handle, tensor }, { transfer: buffersOf([tensor]) });
     return new ResidentTensor(connection, handle, tensor);

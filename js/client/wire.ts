@@ -2,10 +2,10 @@
 
 import { ensureArgument, WeftError } from "../errors.js";
 import type { Bytes, WireTensor } from "../protocol.js";
+import { copyOf } from "../spares.js";
 import { arrayName, type DType, isHalf, type Tensor, tensor, viewAs } from "../tensor.js";
 import type { Connection } from "./connection.js";
 import { ResidentTensor } from "./resident.js";
-import { copyOf } from "./spares.js";
 
 /** Checks again what `tensor` checked: the object may be hand-made, or its buffer may have been transferred since. */
 function check(name: string, input: Tensor): Tensor {
@@ -21,11 +21,14 @@ function check(name: string, input: Tensor): Tensor {
 
 export type Inputs = Readonly<Record<string, Tensor | ResidentTensor>>;
 
+/** "borrow" is for a call that is sent before the caller's code runs again. */
+export type Handover = "copy" | "transfer" | "borrow";
+
 export function toWire(
   name: string,
   input: Tensor | ResidentTensor,
   connection: Connection,
-  transfer: boolean,
+  handover: Handover = "copy",
 ): WireTensor {
   if (input instanceof ResidentTensor) {
     const { connection: owner, handle } = input.place();
@@ -34,21 +37,22 @@ export function toWire(
   }
   const { data, shape, dtype, layout } = check(name, input);
   const view = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
-  const bytes = transfer && view.buffer instanceof ArrayBuffer ? (view as Bytes) : copyOf(view);
+  const isCopied = handover === "copy" || (handover === "transfer" && !(view.buffer instanceof ArrayBuffer));
   return {
     name,
     dtype,
     shape: [...shape],
-    bytes,
+    bytes: isCopied ? copyOf(view) : (view as Bytes),
+    isBorrowed: handover === "borrow",
     layout,
     widened: isHalf(dtype) && arrayName(data) === "Float32Array",
   };
 }
 
-export function allToWire(inputs: Inputs, connection: Connection, transfer = false): WireTensor[] {
+export function allToWire(inputs: Inputs, connection: Connection, handover?: Handover): WireTensor[] {
   const isRecord = Object.prototype.toString.call(inputs) === "[object Object]" && !ArrayBuffer.isView(inputs.data);
   ensureArgument(isRecord, "run takes an object of tensors by input name: run({ name: tensor(data, shape) }).");
-  return Object.entries(inputs).map(([name, input]) => toWire(name, input, connection, transfer));
+  return Object.entries(inputs).map(([name, input]) => toWire(name, input, connection, handover));
 }
 
 export function fromWire({ dtype, shape, bytes = new Uint8Array(), widened }: WireTensor): Tensor {

@@ -18,6 +18,8 @@ import { ThreadPool } from "./threads.js";
 /** The longest that a backlog of short calls keeps the host from hearing an abort or a more urgent call. */
 const SLICE_MILLISECONDS = 10;
 
+const LINGER_MILLISECONDS = 2;
+
 /** A smaller buffer is quicker to allocate than to send back. */
 const SMALLEST_SPARE = 1 << 18;
 
@@ -39,6 +41,10 @@ export class Host {
   #running: { id: number; cancelled: boolean } | undefined;
   #draining = false;
   #closed = false;
+  #lingers = false;
+  #idleSince = 0;
+  /** Of the last call that found the host idle. */
+  #lastArrival = 0;
 
   constructor(post: Post<ToClient>) {
     this.#post = post;
@@ -76,6 +82,8 @@ export class Host {
       const started = performance.now();
       const engine = await bindings.Engine.create(options, new ThreadPool(new URL(script)));
       this.#objects = new Objects(engine, () => this.#pause());
+      this.#lingers =
+        engine.info().backend === "webgpu" && "DedicatedWorkerGlobalScope" in globalThis && "scheduler" in globalThis;
       this.#post({ kind: "ready", info: engine.info(), deviceStart: performance.now() - started });
       void this.#drain();
     } catch (error) {
@@ -85,7 +93,9 @@ export class Host {
 
   #enqueue(call: Call): void {
     const ahead = this.#queue.findLastIndex(({ priority }) => priority >= call.priority);
-    this.#queue.splice(ahead + 1, 0, { ...call, arrived: performance.now() });
+    const arrived = performance.now();
+    if (!this.#draining) this.#lastArrival = arrived;
+    this.#queue.splice(ahead + 1, 0, { ...call, arrived });
     void this.#drain();
   }
 
@@ -116,10 +126,20 @@ export class Host {
       }
     }
     this.#draining = false;
+    if (this.#lingers) void this.#linger();
     if (this.#closed) {
       this.#objects?.free();
       this.#objects = undefined;
     }
+  }
+
+  /** Keeps the thread awake for the next call of a tight loop, which saves a tenth of a short run on the GPU. */
+  async #linger(): Promise<void> {
+    const since = performance.now();
+    const isTight = this.#lastArrival - this.#idleSince < LINGER_MILLISECONDS;
+    this.#idleSince = since;
+    while (isTight && this.#lastArrival <= since && performance.now() - since < LINGER_MILLISECONDS)
+      await scheduler.postTask(() => {}, { priority: "background" });
   }
 
   async #answer(objects: Objects, { id, method, request, arrived }: Waiting): Promise<void> {
@@ -131,7 +151,8 @@ export class Host {
       const result = method === "measure" ? { ...(answer as object), queueing } : answer;
       const { tensors = [], bitmap } = Object(answer) as { tensors?: WireTensor[]; bitmap?: ImageBitmap };
       const sent = request && "stages" in request ? request.stages.flatMap((stage) => stage.inputs) : inputs;
-      const spent = buffersOf(sent ?? []).filter(({ byteLength }) => byteLength >= SMALLEST_SPARE);
+      const given = request && "chunk" in request ? [request.chunk.buffer] : buffersOf(sent ?? []);
+      const spent = given.filter(({ byteLength }) => byteLength >= SMALLEST_SPARE);
       const results = Array.isArray(tensors) ? buffersOf(tensors) : [];
       this.#post({ kind: "result", id, result, spent }, [...results, ...spent, ...(bitmap ? [bitmap] : [])]);
     } catch (error) {

@@ -123,7 +123,7 @@ export class ImagePipeline<Step extends After | undefined = undefined> {
     const wire =
       "picture" in pixels
         ? batch.wire("pixels", batch.picture(pixels.picture, shape))
-        : batch.wire("pixels", tensor(pixels.data, shape), pixels.isOwn);
+        : batch.wire("pixels", tensor(pixels.data, shape), pixels.isOwn ? "transfer" : "borrow");
     const { image } = batch.addModel(graph, [wire]);
     return [
       batch,

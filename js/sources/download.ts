@@ -2,6 +2,7 @@
 
 import { abortError, messageOf, throwIfAborted, WeftError } from "../errors.js";
 import type { Bytes } from "../protocol.js";
+import { blank } from "../spares.js";
 import { CHUNK_BYTES, type DownloadOptions, type OpenFile, type ReadOptions } from "./source.js";
 
 const DEFAULT_RETRIES = 3;
@@ -38,7 +39,7 @@ function sleep(milliseconds: number, signal: AbortSignal): Promise<void> {
 
 /** Gathers the network's small pieces, which may share buffers, into chunks. */
 async function* gather(pieces: AsyncIterable<Uint8Array>): AsyncGenerator<Bytes> {
-  let chunk = new Uint8Array(CHUNK_BYTES);
+  let chunk = blank(CHUNK_BYTES);
   let filled = 0;
   for await (let piece of pieces) {
     while (piece.length > 0) {
@@ -48,7 +49,7 @@ async function* gather(pieces: AsyncIterable<Uint8Array>): AsyncGenerator<Bytes>
       filled += taken;
       if (filled < CHUNK_BYTES) break;
       yield chunk;
-      chunk = new Uint8Array(CHUNK_BYTES);
+      chunk = blank(CHUNK_BYTES);
       filled = 0;
     }
   }

@@ -3,6 +3,7 @@
 import { messageOf, throwIfAborted, WeftError } from "../errors.js";
 import { builtin, isNode } from "../platform.js";
 import type { Bytes } from "../protocol.js";
+import { blank, copyOf } from "../spares.js";
 import { openCached } from "./cache.js";
 import { download } from "./download.js";
 import {
@@ -49,7 +50,7 @@ async function openPath(name: string, url: URL, options: ReadOptions): Promise<O
     if (!status.isFile()) throw new Error("it is not a regular file");
     const file = await open(url);
     const slice: Slice = async (start, end) => {
-      const { buffer, bytesRead } = await file.read(new Uint8Array(end - start), 0, end - start, start);
+      const { buffer, bytesRead } = await file.read(blank(end - start), 0, end - start, start);
       return buffer.subarray(0, bytesRead);
     };
     const { size, mtimeMs } = status;
@@ -64,7 +65,7 @@ export async function openSource(source: Source, options: DownloadOptions & Read
   const { name, content } = source;
   throwIfAborted(options.signal);
   if (content instanceof Uint8Array)
-    return openMemory(name, content.length, (start, end) => content.slice(start, end), options);
+    return openMemory(name, content.length, (start, end) => copyOf(content.subarray(start, end)), options);
   if (!(content instanceof URL)) {
     const slice: Slice = async (start, end) => new Uint8Array(await content.slice(start, end).arrayBuffer());
     return openMemory(name, content.size, slice, options);

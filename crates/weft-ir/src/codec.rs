@@ -53,13 +53,12 @@ pub fn decode(dtype: DType, bits: &Expr) -> Expr {
         (_, Some(format)) => {
             let magnitude = bits & ((1 << (width - 1)) - 1);
             let normal = (&magnitude << (23 - format.mantissa)) + ((127 - format.bias) << 23);
-            let unit = 0.5f64.powi((format.bias + format.mantissa - 1) as i32);
-            let subnormal = (magnitude.cast(Type::I32).cast(Type::F32) * unit).bitcast(Type::U32);
-            let finite = magnitude.less(1 << format.mantissa).select(subnormal, normal);
+            // Twice the number without its leading one, which is the lesser only where the exponent is 0.
+            let subnormal = normal.bitcast(Type::F32) * 2.0 - 0.5f64.powi(format.bias as i32 - 1);
+            let finite = normal.min(subnormal.bitcast(Type::U32));
             let unsigned = match format.specials {
                 Specials::Ieee => {
-                    let special = (&magnitude << (23 - format.mantissa)) | INFINITY_BITS;
-                    magnitude.greater(format.largest).select(special, finite)
+                    finite | magnitude.cast(Type::I32).greater(format.largest as i32).select(INFINITY_BITS, 0u32)
                 }
                 Specials::NanOnly => magnitude.greater(format.largest).select(NAN_BITS, finite),
                 Specials::NanAsNegativeZero => bits.equal(1 << (width - 1)).select(NAN_BITS, finite),

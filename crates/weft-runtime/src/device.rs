@@ -91,6 +91,11 @@ pub trait Device: Any {
     /// `offset` is a multiple of 4. The length need not be, and the rest of the last word may then be overwritten.
     fn write(&self, buffer: BufferId, offset: u64, bytes: Bytes) -> Result<()>;
 
+    /// Writes a whole input. A device in another process can take its first part while the next is on its way.
+    fn upload<'a>(&'a self, buffer: BufferId, bytes: &'a dyn HostBytes) -> Pending<'a, ()> {
+        Box::pin(std::future::ready(self.write(buffer, 0, Bytes::Host(bytes))))
+    }
+
     /// Compiles them together, and may give identical ones the same id. Each id returned is freed once.
     fn compile<'a>(&'a self, kernels: &'a [&'a Kernel]) -> Pending<'a, Vec<KernelId>>;
 

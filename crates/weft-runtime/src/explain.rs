@@ -76,9 +76,13 @@ impl Writer<'_> {
                         &format!("t{place} = custom({})  from {}", self.names(step.operands()), step.origin()),
                     );
                 }
-                Action::ReadSize { source, symbols } => {
-                    let symbols: Vec<String> = symbols.iter().map(|symbol| format!("s{}", symbol.id)).collect();
-                    self.line(indent, &format!("{} = read t{}", symbols.join(", "), source.place));
+                Action::ReadSizes(reads) => {
+                    let symbols = reads.iter().flat_map(|(_, symbols)| symbols).map(|symbol| format!("s{}", symbol.id));
+                    let sources: Vec<Located> = reads.iter().map(|(source, _)| source.clone()).collect();
+                    self.line(
+                        indent,
+                        &format!("{} = read {}", symbols.collect::<Vec<_>>().join(", "), self.names(&sources)),
+                    );
                 }
                 Action::If { condition, branches: [then, otherwise] } => {
                     self.line(indent, &format!("t{place} = if {condition}"));

@@ -160,7 +160,7 @@ impl Interpreter<'_, '_> {
     async fn control(&mut self, item: &Item) -> Result<()> {
         let results = match &item.action {
             Action::Compute(step) => return self.compute(step),
-            Action::ReadSize { source, symbols } => return self.read_sizes(source, symbols).await,
+            Action::ReadSizes(reads) => return self.read_sizes(reads).await,
             Action::Output { of, index } => {
                 let held = self.results.get(of).and_then(|results| results.get(*index)).cloned();
                 let held = held.ok_or_else(|| error!(Internal, "there is no result {index}"))?;
@@ -180,20 +180,28 @@ impl Interpreter<'_, '_> {
         Ok(())
     }
 
-    async fn read_sizes(&mut self, source: &Located, symbols: &[Symbol]) -> Result<()> {
-        let (dtype, shape) = (source.value.dtype(), shape_of(&source.value, &self.symbols)?);
+    async fn read_sizes(&mut self, reads: &[(Located, Vec<Symbol>)]) -> Result<()> {
         // The program's inputs have the first places.
-        let bytes = match self.run.inputs.get(source.place) {
-            Some(input) if matches!(input.array.contents, Contents::Host(_)) && !input.channels_last => {
-                self.run.read_input(source.place).await?
-            }
-            _ => {
-                let read = (self.storage(source)?.address(), byte_length(dtype, &shape));
-                self.run.end_segment(&[read]).await?.first().map(|bytes| bytes.to_vec()).unwrap_or_default()
-            }
+        let inputs = self.run.inputs;
+        let is_on_host = |source: &Located| {
+            let input = inputs.get(source.place);
+            input.is_some_and(|input| matches!(input.array.contents, Contents::Host(_)) && !input.channels_last)
         };
-        for (symbol, size) in symbols.iter().zip(Tensor { dtype, shape, bytes }.scalars()) {
-            self.symbols.set(*symbol, size.as_i64().clamp(i32::MIN.into(), i32::MAX.into()));
+        let stretch = |source: &Located| Ok((self.storage(source)?.address(), bytes_of(&source.value, &self.symbols)?));
+        let on_device = reads.iter().map(|(source, _)| source).filter(|source| !is_on_host(source));
+        let stretches = on_device.map(stretch).collect::<Result<Vec<_>>>()?;
+        let contents = if stretches.is_empty() { Vec::new() } else { self.run.end_segment(&stretches).await? };
+        let mut contents = contents.iter().map(|bytes| bytes.to_vec());
+        for (source, symbols) in reads {
+            let bytes = if is_on_host(source) {
+                self.run.read_input(source.place).await?
+            } else {
+                contents.next().unwrap_or_default()
+            };
+            let (dtype, shape) = (source.value.dtype(), shape_of(&source.value, &self.symbols)?);
+            for (symbol, size) in symbols.iter().zip(Tensor { dtype, shape, bytes }.scalars()) {
+                self.symbols.set(*symbol, size.as_i64().clamp(i32::MIN.into(), i32::MAX.into()));
+            }
         }
         Ok(())
     }

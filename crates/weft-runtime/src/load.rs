@@ -38,8 +38,8 @@ fn guess_block(block: &Block, symbols: &mut Symbols) {
     for item in &block.items {
         match &item.action {
             Action::Compute(_) | Action::Opaque(_) => {}
-            Action::ReadSize { symbols: read, .. } => {
-                read.iter().for_each(|&symbol| symbols.set(symbol, LIKELY_EXTENT))
+            Action::ReadSizes(reads) => {
+                reads.iter().flat_map(|(_, read)| read).for_each(|&symbol| symbols.set(symbol, LIKELY_EXTENT))
             }
             Action::If { branches, .. } => branches.iter().for_each(|branch| guess_block(branch, symbols)),
             Action::Loop(repeat) => {

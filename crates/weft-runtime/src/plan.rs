@@ -62,10 +62,17 @@ pub struct Repeat {
 pub enum Action {
     Compute(Rc<Step>),
     Opaque(Rc<Step>),
-    ReadSize { source: Located, symbols: Vec<Symbol> },
-    If { condition: Dim, branches: [Block; 2] },
+    /// Tensors that are read back together, each with a symbol for every element.
+    ReadSizes(Vec<(Located, Vec<Symbol>)>),
+    If {
+        condition: Dim,
+        branches: [Block; 2],
+    },
     Loop(Repeat),
-    Output { of: Place, index: usize },
+    Output {
+        of: Place,
+        index: usize,
+    },
 }
 
 pub struct Item {
@@ -161,7 +168,17 @@ impl Planner {
             } else {
                 let result = self.define(&node.value, false);
                 let uses = operands.iter().map(|value| self.place(value)).chain([Ok(result.place)]);
-                items.push(Item { last_uses: uses.collect::<Result<_>>()?, action: self.action(node)?, result });
+                let item = Item { last_uses: uses.collect::<Result<_>>()?, action: self.action(node)?, result };
+                match (items.last_mut(), item) {
+                    (
+                        Some(Item { action: Action::ReadSizes(all), last_uses, .. }),
+                        Item { action: Action::ReadSizes(more), last_uses: uses, .. },
+                    ) => {
+                        all.extend(more);
+                        last_uses.extend(uses);
+                    }
+                    (_, item) => items.push(item),
+                }
             }
         }
         let outputs = self.use_all_in_run(&graph.outputs)?;
@@ -181,9 +198,7 @@ impl Planner {
 
     fn action(&mut self, node: &Node) -> Result<Action> {
         Ok(match &node.op {
-            Op::ReadSize { source, symbols } => {
-                Action::ReadSize { source: self.use_in_run(source)?, symbols: symbols.clone() }
-            }
+            Op::ReadSize { source, symbols } => Action::ReadSizes(vec![(self.use_in_run(source)?, symbols.clone())]),
             Op::If { condition, branches: [then, otherwise] } => {
                 Action::If { condition: condition.clone(), branches: [self.block(then)?, self.block(otherwise)?] }
             }

@@ -3,7 +3,7 @@
 use crate::plan::Place;
 use crate::profile::Probe;
 use crate::queue::{Address, Queue};
-use crate::{Array, Buffer, Bytes, Contents, HostBytes, ListId, Pause};
+use crate::{Array, Buffer, Contents, HostBytes, ListId, Pause};
 use std::rc::Rc;
 use weft_ir::Result;
 
@@ -63,7 +63,7 @@ impl Run<'_> {
         for &(number, address) in self.uploads.iter().filter(|_| self.segments == 0) {
             match &self.inputs[number].array.contents {
                 Contents::Host(bytes) if bytes.length() > 0 => {
-                    device.write(self.queue.resolve(address)?, 0, Bytes::Host(&**bytes))?;
+                    device.upload(self.queue.resolve(address)?, &**bytes).await?;
                 }
                 _ => {}
             }

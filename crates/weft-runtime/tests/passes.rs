@@ -43,8 +43,10 @@ fn check(shape: &[usize], build: fn(&Value, &mut Builder) -> Result<Value>) -> R
     let y = build(&x, &mut graph)?;
     let (before, gpu) = (graph.finish(vec![y]), weft_wgsl::Gpu::default());
     let expected = evaluate(&before, &[], &inputs)?[0].floats();
-    let after =
-        [optimise(before.graph.clone(), &weft_wasm::Cpu::new(weft_wasm::Tier::Simd))?, optimise(before.graph, &gpu)?];
+    let after = [
+        optimise(before.graph.clone(), &weft_wasm::Cpu { tier: weft_wasm::Tier::Simd, tiles: weft_wasm::Tiles::X86 })?,
+        optimise(before.graph, &gpu)?,
+    ];
     for graph in &after {
         let actual = evaluate(&Program { graph: graph.clone(), faults: Vec::new() }, &[], &inputs)?[0].floats();
         assert!(actual.len() == expected.len() && actual.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-4));
@@ -105,6 +107,19 @@ fn only_a_cpu_takes_winograds_way() -> Result<()> {
         graph.conv(DType::F32, conv, &x.shape()[2..])
     })?;
     assert!(cpu.contains(&"reduce") && !gpu.contains(&"reduce"), "{cpu:?} {gpu:?}");
+    Ok(())
+}
+
+#[test]
+fn sizes_are_read_once_and_together() -> Result<()> {
+    let [cpu, _] = check(&[9], |x, graph| {
+        let mut places = |sign: f32| graph.compact(&9.into(), &|at| (x.at(std::slice::from_ref(at)) * sign).less(0));
+        let found = [places(1.0)?, places(-1.0)?, places(1.0)?];
+        let shape: Vec<Dim> = found.iter().map(|places| places.shape()[0].clone()).collect();
+        graph.generate(DType::F32, &shape, |at| found[0].at(&at[..1]) + found[1].at(&at[1..2]) * found[2].at(&at[2..]))
+    })?;
+    let reads: Vec<usize> = (0..cpu.len()).filter(|&place| cpu[place] == "read_size").collect();
+    assert!(matches!(reads[..], [first, second] if second == first + 1), "{cpu:?}");
     Ok(())
 }
 

@@ -11,6 +11,7 @@ mod text;
 mod tier;
 
 pub use print::{MATH_IMPORTS, Options, print};
+pub use schedules::tile::Tiles;
 pub use target::Cpu;
 pub use text::text;
 pub use tier::Tier;

@@ -2,7 +2,7 @@
 
 use crate::dialect::DIALECT;
 use crate::schedules::{attention, matmul};
-use crate::{Tier, frame};
+use crate::{Tier, Tiles, frame};
 use weft_compiler::schedules::tiling::Matrices;
 use weft_compiler::{Dialect, IsConstant, Kernel, Target, Tuning, schedules};
 use weft_ir::{Node, Op, Result, Symbols, ensure};
@@ -13,12 +13,7 @@ const FEW_ROWS: i64 = 3;
 #[derive(Clone, Copy)]
 pub struct Cpu {
     pub tier: Tier,
-}
-
-impl Cpu {
-    pub fn new(tier: Tier) -> Cpu {
-        Cpu { tier }
-    }
+    pub tiles: Tiles,
 }
 
 impl Target for Cpu {
@@ -41,7 +36,7 @@ impl Target for Cpu {
 
     fn kernels(&self, node: &Node, variant: u32) -> Result<Vec<Kernel>> {
         let kernels = match &node.op {
-            Op::MatMul(op) => matmul::kernels(node, op, self.tier, variant == 1)?,
+            Op::MatMul(op) => matmul::kernels(node, op, *self, variant == 1)?,
             Op::Attention(op) => attention::kernels(&node.value, op, variant == 1),
             _ => schedules::kernels(DIALECT, node, variant)?,
         };

@@ -1,28 +1,64 @@
 //! Bytes that stay in JavaScript's memory.
 
-use js_sys::Uint8Array;
+use js_sys::{Atomics, Int32Array, Uint8Array};
 use std::any::Any;
+use std::ops::Range;
 use weft_runtime::{Bytes, HostBytes};
 
-pub struct JsBytes(pub Uint8Array);
+/// A piece takes the page less time than this many looks, and waking from a sleep would take longer.
+const LOOKS_BEFORE_SLEEP: u32 = 20_000;
 
-impl HostBytes for JsBytes {
-    fn length(&self) -> u64 {
-        self.0.length().into()
+#[derive(Clone)]
+pub struct JsBytes {
+    array: Uint8Array,
+    /// For shared memory that the page is still copying to: how many bytes are there.
+    filled: Option<Int32Array>,
+}
+
+impl JsBytes {
+    pub fn new(array: Uint8Array, filled: Option<Int32Array>) -> JsBytes {
+        JsBytes { array, filled }
     }
 
-    fn to_vec(&self) -> Vec<u8> {
-        self.0.to_vec()
+    /// The array itself if JavaScript holds the bytes, and otherwise a copy.
+    pub fn of(bytes: Bytes) -> JsBytes {
+        let copy = |slice: &[u8]| JsBytes::new(Uint8Array::from(slice), None);
+        match bytes {
+            Bytes::Slice(slice) => copy(slice),
+            Bytes::Host(host) => (host as &dyn Any).downcast_ref().cloned().unwrap_or_else(|| copy(&host.to_vec())),
+        }
+    }
+
+    /// Waits until a range is there. The page copies without a break, so that is never long.
+    pub fn part(&self, range: Range<u64>) -> Uint8Array {
+        for looks in 0.. {
+            let count = |filled| Some((filled, Atomics::load(filled, 0).ok()?));
+            let Some((filled, count)) = self.filled.as_ref().and_then(count) else { break };
+            if count as u64 >= range.end {
+                break;
+            } else if looks >= LOOKS_BEFORE_SLEEP {
+                _ = Atomics::wait(filled, 0, count);
+            }
+        }
+        self.array.subarray(range.start as u32, range.end as u32)
+    }
+
+    pub fn whole(&self) -> Uint8Array {
+        self.part(0..self.length())
     }
 }
 
-/// The array itself if JavaScript holds the bytes, and otherwise a copy.
-pub fn to_array(bytes: Bytes) -> Uint8Array {
-    match bytes {
-        Bytes::Slice(slice) => Uint8Array::from(slice),
-        Bytes::Host(host) => match (host as &dyn Any).downcast_ref::<JsBytes>() {
-            Some(held) => held.0.clone(),
-            None => Uint8Array::from(&host.to_vec()[..]),
-        },
+/// Consecutive ranges of at most `size` that cover a length.
+pub fn ranges(length: u64, size: u64) -> impl Iterator<Item = Range<u64>> {
+    (0..length.div_ceil(size)).map(move |number| number * size..length.min((number + 1) * size))
+}
+
+impl HostBytes for JsBytes {
+    fn length(&self) -> u64 {
+        self.array.length().into()
+    }
+
+    fn to_vec(&self) -> Vec<u8> {
+        self.whole().to_vec()
     }
 }

@@ -12,14 +12,14 @@ use std::rc::Rc;
 use wasm_bindgen::prelude::*;
 use weft_ir::{Result, error};
 use weft_runtime::{Array, Contents, Context};
-use weft_wasm::Tier;
+use weft_wasm::{Cpu, Tier, Tiles};
 
 #[wasm_bindgen]
 pub struct Engine {
     pub(crate) gpu: Option<Rc<Context>>,
     /// Beside a GPU, it is made only if a model needs it.
     cpu: OnceCell<Rc<Context>>,
-    tier: Tier,
+    cpu_target: Cpu,
     info: JsValue,
     why_no_gpu: String,
     pub(crate) residents: Rc<Residents>,
@@ -30,10 +30,12 @@ impl Engine {
     pub async fn create(options: JsValue, pool: cpu::ThreadPool) -> Answer<Engine> {
         let (backend, mut reasons) = (text(&options, "backend").unwrap_or("auto".into()), Vec::new());
         let tier = cpu::best_tier(text(&options, "tier").and_then(|name| Tier::from_name(&name)), &mut reasons)?;
+        let tiles =
+            if text(&options, "tiles").as_deref() == Some("arm") { Tiles::ARM } else { Tiles::of_this_processor() };
         let mut engine = Engine {
             gpu: None,
             cpu: OnceCell::new(),
-            tier,
+            cpu_target: Cpu { tier, tiles },
             info: JsValue::NULL,
             why_no_gpu: "this runtime was made for the wasm back end".into(),
             residents: Rc::default(),
@@ -53,7 +55,7 @@ impl Engine {
         }
         if engine.gpu.is_none() {
             let wanted = number(&options, "threads").map(|count| count as u32);
-            let device = CpuDevice::with_threads(tier, wanted, pool, &mut reasons).await?;
+            let device = CpuDevice::with_threads(engine.cpu_target, wanted, pool, &mut reasons).await?;
             threads = device.thread_count();
             engine.cpu = Context::new(Box::new(device)).into();
         } else {
@@ -158,7 +160,7 @@ impl Engine {
         if let Some(context) = if is_on_gpu { self.gpu.as_ref() } else { self.cpu.get() } {
             return Ok(context.clone());
         }
-        let context = Context::new(Box::new(CpuDevice::alone(self.tier)?));
+        let context = Context::new(Box::new(CpuDevice::alone(self.cpu_target)?));
         Ok(self.cpu.get_or_init(|| context).clone())
     }
 }

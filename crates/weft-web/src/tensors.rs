@@ -1,6 +1,6 @@
 //! Tensors as they cross to and from JavaScript: with their bytes, or with the handle of a resident one.
 
-use crate::bytes::{JsBytes, to_array};
+use crate::bytes::JsBytes;
 use crate::js::{field, items, list, number, numbers, object, text};
 use crate::table::Table;
 use std::rc::Rc;
@@ -26,8 +26,12 @@ pub fn array_of(wire: &JsValue, residents: &Residents) -> Result<Rc<Array>> {
         return residents.get(handle as u64);
     }
     let ((dtype, shape), bytes) = (form_of(wire)?, field(wire, "bytes"));
-    let bytes: Box<dyn HostBytes> =
-        if bytes.is_undefined() { Box::new(Vec::new()) } else { Box::new(JsBytes(bytes.unchecked_into())) };
+    let filled = Some(field(wire, "filled")).filter(JsValue::is_object).map(JsCast::unchecked_into);
+    let bytes: Box<dyn HostBytes> = if bytes.is_undefined() {
+        Box::new(Vec::new())
+    } else {
+        Box::new(JsBytes::new(bytes.unchecked_into(), filled))
+    };
     Ok(Rc::new(Array::new(dtype, &shape, Contents::Host(bytes))))
 }
 
@@ -79,7 +83,7 @@ pub fn feeds(wires: &JsValue, residents: &Residents) -> Result<Vec<Feed>> {
 /// A resident tensor goes without its bytes.
 pub fn to_wire(name: &str, array: &Array) -> JsValue {
     let bytes = match &array.contents {
-        Contents::Host(bytes) => to_array(Bytes::Host(&**bytes)).into(),
+        Contents::Host(bytes) => JsBytes::of(Bytes::Host(&**bytes)).whole().into(),
         Contents::Resident(_) => JsValue::UNDEFINED,
     };
     let shape = list(array.shape.iter().map(|&size| size as u32));

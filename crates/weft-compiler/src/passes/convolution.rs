@@ -13,7 +13,10 @@ pub fn lower(node: Node, constants: &Constants, dialect: Dialect) -> Vec<Node> {
         lowering.depthwise()
     } else if conv.transposed && is_strided && has_phases {
         lowering.by_phases()
-    } else if dialect.is_serial() && constants.is_given(&conv.weights) && winograd::suits(&node, conv) {
+    } else if dialect.is_serial()
+        && constants.has(&conv.weights)
+        && winograd::suits(&node, conv, !constants.is_given(&conv.weights))
+    {
         lowering.by_winograd()
     } else {
         lowering.direct()

@@ -8,6 +8,7 @@ mod epilogues;
 mod inline;
 mod layout;
 mod operand_limit;
+mod reads;
 mod rows;
 mod selections;
 mod siblings;
@@ -49,6 +50,7 @@ fn optimise_within(mut graph: Graph, target: &dyn Target, constants: &mut Consta
     expand(&mut graph, constants, &|node, _| operand_limit::respect(node, dialect.most_operands))?;
     share_repeats(&mut graph);
     graph.remove_unused();
+    reads::gather(&mut graph);
     for node in &mut graph.nodes {
         let subgraphs = match &mut node.op {
             Op::If { branches, .. } => &mut branches[..],

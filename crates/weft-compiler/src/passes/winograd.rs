@@ -11,11 +11,16 @@ const FEWEST_CHANNELS: i64 = 32;
 /// With fewer results, reading the larger weights from memory does.
 const FEWEST_RESULTS: i64 = 128;
 
-pub fn suits(node: &Node, conv: &Conv) -> bool {
+/// Filters that the file stores in fewer bits are transformed, and so widened, only up to 4 MiB a layer.
+const MOST_WIDENED_FILTERS: i64 = 1 << 16;
+
+pub fn suits(node: &Node, conv: &Conv, is_narrow: bool) -> bool {
+    let filters = &conv.weights.shape()[0] * &conv.weights.shape()[1];
     let is_wide = |extent: &Dim| extent.as_constant().is_some_and(|channels| channels >= FEWEST_CHANNELS);
     let (shape, is_one) = (node.value.shape(), |steps: &[i64]| steps == [1, 1]);
     (is_one(&conv.strides) && is_one(&conv.dilations) && conv.groups == 1 && !conv.transposed)
         && (conv.weights.dtype() == DType::F32 && conv.weights.shape()[2..] == [3.into(), 3.into()] as [Dim; 2])
+        && (!is_narrow || filters.is_at_most(&MOST_WIDENED_FILTERS.into()))
         && conv.weights.shape()[..2].iter().all(is_wide)
         && (&shape[0] * &shape[2] * &shape[3]).as_constant().is_none_or(|results| results >= FEWEST_RESULTS)
 }

@@ -128,9 +128,6 @@ impl Builder {
         if let Some(elements) = self.elements(value) {
             return Ok(elements.iter().map(|element| self.brief(&saturated(element))).collect());
         }
-        if let Some(dims) = self.outer.iter().chain([&self.scope]).find_map(|scope| scope.read.get(&value.id())) {
-            return Ok(dims.clone());
-        }
         let Some(positions) = few_positions(value.shape()) else {
             bail!(
                 Unsupported,
@@ -138,15 +135,17 @@ impl Builder {
                 value.shape()
             );
         };
-        let dims = self.read_sizes(value, positions.len(), value.dtype().is_signed())?;
-        self.scope.read.insert(value.id(), dims.clone());
-        Ok(dims)
+        self.read_sizes(value, positions.len(), value.dtype().is_signed())
     }
 
-    /// Reads back `count` integers, as new symbols.
+    /// Reads back `count` integers, as symbols.
     pub fn read_sizes(&mut self, source: &Value, count: usize, signed: bool) -> Result<Vec<Dim>> {
+        if let Some(dims) = self.outer.iter().chain([&self.scope]).find_map(|scope| scope.read.get(&source.id())) {
+            return Ok(dims.clone());
+        }
         let symbols: Vec<_> = (0..count).map(|_| self.symbol(signed)).collect();
-        let dims = symbols.iter().copied().map(Index::symbol).collect();
+        let dims: Vec<Dim> = symbols.iter().copied().map(Index::symbol).collect();
+        self.scope.read.insert(source.id(), dims.clone());
         self.push(DType::I32, &[Index::ZERO], Op::ReadSize { source: source.clone(), symbols })?;
         Ok(dims)
     }

@@ -5,8 +5,8 @@ mod known;
 mod primitives;
 
 use crate::{
-    Code, DType, Data, Dim, Expr, Graph, Index, MAX_ELEMENTS, MAX_RANK, Node, Op, Program, Requirement, Result, Symbol,
-    Symbols, Tensor, Value, ValueId, element_count, ensure, flatten, unflatten,
+    Code, DType, Data, Dim, Expr, Graph, Index, Key, MAX_ELEMENTS, MAX_RANK, Node, Op, Program, Requirement, Result,
+    Symbol, Symbols, Tensor, Value, ValueId, element_count, ensure, flatten, unflatten,
 };
 use known::Known;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -35,6 +35,8 @@ struct Scope {
     required: FxHashSet<Dim>,
     /// The tensors whose elements have been read back as sizes.
     read: FxHashMap<ValueId, Vec<Dim>>,
+    /// The tensors of integers and bools, by what computes them.
+    integers: FxHashMap<Key, Value>,
     /// The symbol of each formula that has one.
     named: FxHashMap<Dim, Dim>,
 }
@@ -183,6 +185,18 @@ impl Builder {
         }
         let op = op.map_exprs(&mut |expr| self.resolve(expr));
         let value = Value::new(dtype, shape);
+        // Exporters repeat the masks and counts behind a size, and each repeat would cost a wait for the device.
+        if op.computes() && !dtype.is_float() {
+            let copied = if let Op::Map(body) = &op { body.as_load() } else { None };
+            let is_whole = |(source, at): &(&Value, &[Index])| {
+                (source.dtype(), source.shape(), *at) == (dtype, shape, &crate::axes(0, shape)[..])
+            };
+            let own = copied.filter(is_whole).map_or(&value, |(source, _)| source);
+            let first = self.scope.integers.entry(Key::of(&(dtype, shape, &op))).or_insert_with(|| own.clone());
+            if *first != value {
+                return Ok(first.clone());
+            }
+        }
         self.scope.graph.nodes.push(Node::new(value.clone(), op, std::slice::from_ref(&self.origin)));
         Ok(value)
     }

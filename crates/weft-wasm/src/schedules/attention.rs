@@ -1,6 +1,6 @@
 //! Attention, a tile of queries against a block of keys at a time, with a softmax that is rescaled as it goes.
 
-use super::tile::{FULL, PANEL, Sums, Tile};
+use super::tile::{PANEL, Sums, Tile, Tiles};
 use crate::dialect::DIALECT;
 use weft_compiler::kernel::{VECTOR_WIDTH, component};
 use weft_compiler::packing::Panels;
@@ -22,7 +22,7 @@ pub fn kernels(result: &Value, op: &Attention, has_few_rows: bool) -> Vec<Kernel
     let tile = if has_few_rows {
         Tile { rows: 1, vectors: (1..=8).rfind(|n| channels.is_multiple_of(n * 4)).unwrap_or(1) }
     } else {
-        FULL
+        Tiles::X86.full
     };
     if !has_few_rows {
         let extents = [result.shape(), &[op.keys.clone(), op.depth.clone()]].concat();

@@ -5,9 +5,9 @@
 //! the rows are blocked, and the epilogue sees finished sums.
 
 use super::scaled::Scaled;
-use super::tile::{FULL, Factor, ONE_ROW, PANEL, SCALED_ROW, Sums, Tile, UNFUSED, walk};
-use crate::Tier;
+use super::tile::{Factor, ONE_ROW, PANEL, SCALED_ROW, Sums, Tile, walk};
 use crate::dialect::DIALECT;
+use crate::{Cpu, Tier};
 use weft_compiler::kernel::{VECTOR_WIDTH, component};
 use weft_compiler::packing::{Panels, pack_weights, stored};
 use weft_compiler::schedules::positions::Joined;
@@ -19,8 +19,9 @@ use weft_ir::{element_count, flatten, unflatten};
 /// The left elements of one group: 384 KiB, which most second-level caches hold beside a panel.
 const BLOCK_ELEMENTS: i64 = 96 << 10;
 
-/// Enough rows to make a panel's way from memory count for little.
-const MOST_TILES: i64 = 24;
+/// The fewest and most tiles of a block: enough to make a panel's way from memory count for little, or its decoding.
+const TILES: (i64, i64) = (4, 24);
+const STAGED_TILES: (i64, i64) = (14, 40);
 
 /// The multiply-adds of one group, about 50 µs of work.
 const GROUP_WORK: i64 = 1 << 20;
@@ -53,7 +54,7 @@ pub fn prepare(mut node: Node, is_constant: IsConstant) -> Vec<Node> {
     nodes
 }
 
-pub fn kernels(node: &Node, op: &MatMul, tier: Tier, has_few_rows: bool) -> Result<Vec<Kernel>> {
+pub fn kernels(node: &Node, op: &MatMul, cpu: Cpu, has_few_rows: bool) -> Result<Vec<Kernel>> {
     let (result, mut op, mut kernels) = (&node.value, op.clone(), Vec::new());
     if panel_of(result, &op.right).is_none() {
         if has_few_rows {
@@ -66,7 +67,7 @@ pub fn kernels(node: &Node, op: &MatMul, tier: Tier, has_few_rows: bool) -> Resu
         kernels.push(schedules::map(DIALECT, &packed, &body));
         op.right = read;
     }
-    kernels.push(Product::new(result, &op, tier, has_few_rows).kernel());
+    kernels.push(Product::new(result, &op, cpu, has_few_rows).kernel());
     Ok(kernels)
 }
 
@@ -106,7 +107,7 @@ struct Product<'a> {
 }
 
 impl<'a> Product<'a> {
-    fn new(result: &'a Value, op: &MatMul, tier: Tier, has_few_rows: bool) -> Product<'a> {
+    fn new(result: &'a Value, op: &MatMul, Cpu { tier, tiles }: Cpu, has_few_rows: bool) -> Product<'a> {
         let matrices = Matrices::new(result, op.right.uses());
         let (left, rank) = (op.left.with_flat_loads(), result.rank());
         let depth = Joined::new(rank, &op.depth, &[&left, &op.right]);
@@ -131,8 +132,10 @@ impl<'a> Product<'a> {
             _ if scaled.is_some() => SCALED_ROW,
             _ if has_few_rows => ONE_ROW,
             _ if tier == Tier::Scalar => Tile { rows: 3, vectors: 1 },
-            _ if tier == Tier::Simd || left.ty() != Type::F32 || wasted(FULL) > wasted(UNFUSED) + 4 => UNFUSED,
-            _ => FULL,
+            _ if tier == Tier::Simd || left.ty() != Type::F32 || wasted(tiles.full) > wasted(tiles.unfused) + 4 => {
+                tiles.unfused
+            }
+            _ => tiles.full,
         };
         Product {
             result,
@@ -152,6 +155,10 @@ impl<'a> Product<'a> {
         self.tile.vectors * VECTOR_WIDTH
     }
 
+    fn is_staged(&self) -> bool {
+        self.tile.rows > 1 && (self.in_pairs || self.right.as_load().is_none())
+    }
+
     /// The depth as the inner loop counts it.
     fn steps(&self) -> Vec<Dim> {
         let mut steps = self.depth.shape.clone();
@@ -169,7 +176,9 @@ impl<'a> Product<'a> {
     fn kernel(&self) -> Kernel {
         let (matrices, depth) = (&self.matrices, element_count(&self.depth.shape).max(1));
         let (tiles, strips) = (matrices.rows().div_ceil(self.tile.rows), matrices.columns().div_ceil(self.width()));
-        let row_blocks = tiles.div_ceil((Dim::from(BLOCK_ELEMENTS) / (&depth * self.tile.rows)).clamp(4, MOST_TILES));
+        let fitting = Dim::from(BLOCK_ELEMENTS) / (&depth * self.tile.rows);
+        let (fewest, most) = if self.is_staged() { STAGED_TILES } else { TILES };
+        let row_blocks = tiles.div_ceil(fitting.clamp(fewest, most));
         let block_tiles = tiles.div_ceil(row_blocks.max(1)).max(1);
         let work = GROUP_WORK / if self.tile.rows == 1 { 16 } else { 1 };
         let block_strips = (Dim::from(work / (self.tile.rows * self.width()) as i64) / &block_tiles / &depth).max(1);
@@ -251,8 +260,8 @@ impl<'a> Product<'a> {
             if self.in_pairs { weight(0) & 0xffff | weight(1) << 16 } else { weight(0) }
         };
         let steps = self.steps();
-        let is_worthwhile = self.tile.rows > 1 && (self.in_pairs || self.right.as_load().is_none());
-        let Some(count) = element_count(&steps).as_constant().filter(|count| is_worthwhile && *count <= DEEPEST_STAGED)
+        let Some(count) =
+            element_count(&steps).as_constant().filter(|count| self.is_staged() && *count <= DEEPEST_STAGED)
         else {
             return Box::new(direct);
         };

@@ -3,4 +3,4 @@
 pub mod attention;
 pub mod matmul;
 mod scaled;
-mod tile;
+pub mod tile;

@@ -14,12 +14,26 @@ pub struct Tile {
     pub vectors: usize,
 }
 
-/// Twelve sums, two vectors of weights and one broadcast fill V8's fifteen registers on x86. Arm has 32, and room to
-/// spare.
-pub const FULL: Tile = Tile { rows: 6, vectors: 2 };
+#[derive(Clone, Copy)]
+pub struct Tiles {
+    pub(crate) full: Tile,
+    /// Leaves a register for a product, where it cannot be added by the same instruction.
+    pub(crate) unfused: Tile,
+}
 
-/// One row less leaves a register for a product, where it cannot be added by the same instruction.
-pub const UNFUSED: Tile = Tile { rows: 5, vectors: 2 };
+impl Tiles {
+    /// Twelve sums, two vectors of weights and one broadcast fill V8's fifteen registers.
+    pub const X86: Tiles = Tiles { full: Tile { rows: 6, vectors: 2 }, unfused: Tile { rows: 5, vectors: 2 } };
+
+    /// Sixteen sums keep four multiply-add units of latency 4 busy, and fit in 32 registers. Reasoned, not measured.
+    pub const ARM: Tiles = Tiles { full: Tile { rows: 8, vectors: 2 }, unfused: Tile { rows: 7, vectors: 2 } };
+
+    /// WebAssembly shows its processor in the sign of a new NaN, which only x86 sets.
+    pub fn of_this_processor() -> Tiles {
+        let infinity = std::hint::black_box(f32::INFINITY);
+        if (infinity - std::hint::black_box(infinity)).is_sign_negative() { Tiles::X86 } else { Tiles::ARM }
+    }
+}
 
 /// Eight independent sums hide the latency of a multiply-add.
 pub const ONE_ROW: Tile = Tile { rows: 1, vectors: 8 };

@@ -5,7 +5,7 @@ mod team;
 
 pub use team::ThreadPool;
 
-use crate::bytes::{JsBytes, to_array};
+use crate::bytes::{JsBytes, ranges};
 use crate::js::{field, now, object, settled};
 use crate::table::Table;
 use heap::Heap;
@@ -17,6 +17,9 @@ use weft_compiler::{Kernel, Target};
 use weft_ir::{Code, Result, bail};
 use weft_runtime::{BufferId, Bytes, Device, Dispatch, HostBytes, KernelId, ListId, Pause, Pending, Readback};
 use weft_wasm::{Cpu, Options, Tier, driver, frame};
+
+/// Small enough to follow close behind a page that is still copying an input.
+const COPIED_AT_ONCE: u64 = 1 << 18;
 
 #[wasm_bindgen]
 extern "C" {
@@ -94,39 +97,39 @@ pub struct CpuDevice {
 }
 
 impl CpuDevice {
-    pub fn alone(tier: Tier) -> Result<CpuDevice> {
-        CpuDevice::new(tier, Heap::unshared()?, None)
+    pub fn alone(target: Cpu) -> Result<CpuDevice> {
+        CpuDevice::new(target, Heap::unshared()?, None)
     }
 
     /// With as many of the wanted threads as can be had. `reasons` learns why those are fewer.
     pub async fn with_threads(
-        tier: Tier,
+        target: Cpu,
         wanted: Option<u32>,
         pool: ThreadPool,
         reasons: &mut Vec<String>,
     ) -> Result<CpuDevice> {
         let count = wanted.unwrap_or(pool.cores().min(MOST_DEFAULT_THREADS)).min(MOST_THREADS);
         if count <= 1 {
-            return CpuDevice::alone(tier);
+            return CpuDevice::alone(target);
         }
         let obstacle = match pool
             .obstacle()
             .map_or_else(|| Heap::shared().ok_or("the browser refused a shared memory".into()), Err)
         {
             Ok(heap) => match Team::start(count, pool, &heap).await {
-                Ok(team) => return CpuDevice::new(tier, heap, Some(team)),
+                Ok(team) => return CpuDevice::new(target, heap, Some(team)),
                 Err(error) => error.message().into(),
             },
             Err(obstacle) => obstacle,
         };
         reasons.push(format!("it runs on one thread, since {obstacle}"));
-        CpuDevice::alone(tier)
+        CpuDevice::alone(target)
     }
 
-    fn new(tier: Tier, heap: Heap, team: Option<Team>) -> Result<CpuDevice> {
+    fn new(target: Cpu, heap: Heap, team: Option<Team>) -> Result<CpuDevice> {
         let (fault, scratch) = (heap.allocate(4)?.start, heap.allocate(frame::SCRATCH_BYTES.into())?.start as u32);
         let (buffers, kernels, lists) = Default::default();
-        Ok(CpuDevice { target: Cpu::new(tier), heap, team, fault, scratch, buffers, kernels, lists })
+        Ok(CpuDevice { target, heap, team, fault, scratch, buffers, kernels, lists })
     }
 
     pub fn thread_count(&self) -> u32 {
@@ -186,7 +189,11 @@ impl Device for CpuDevice {
         let address = self.buffers.get(buffer.0)?.start + offset;
         match bytes {
             Bytes::Slice(slice) => self.heap.view(address, slice.len() as u64).copy_from(slice),
-            Bytes::Host(host) => self.heap.view(address, host.length()).set(&to_array(bytes), 0),
+            Bytes::Host(host) => {
+                let (source, target) = (JsBytes::of(bytes), self.heap.view(address, host.length()));
+                ranges(host.length(), COPIED_AT_ONCE)
+                    .for_each(|part| target.set(&source.part(part.clone()), part.start as u32));
+            }
         }
         Ok(())
     }
@@ -262,7 +269,7 @@ impl Device for CpuDevice {
 
     fn read<'a>(&'a self, buffers: &'a [(BufferId, u64)]) -> Pending<'a, Readback> {
         let copy = |&(buffer, length): &(BufferId, u64)| -> Result<Box<dyn HostBytes>> {
-            Ok(Box::new(JsBytes(self.view(buffer, length)?.slice(0, length as u32))))
+            Ok(Box::new(JsBytes::new(self.view(buffer, length)?.slice(0, length as u32), None)))
         };
         let mut fault = [0; 4];
         self.heap.view(self.fault, 4).copy_to(&mut fault);

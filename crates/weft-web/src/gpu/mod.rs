@@ -8,7 +8,7 @@ mod pipelines;
 mod stream;
 mod timing;
 
-use crate::bytes::{JsBytes, to_array};
+use crate::bytes::{JsBytes, ranges};
 use crate::js::{field, number, texts};
 use crate::table::Table;
 use api::usage;
@@ -28,6 +28,10 @@ use weft_wgsl::{Gpu, Spans};
 /// Chromium takes about 10 µs to translate a dispatch. A long list goes to an idle GPU in parts of this many, so that
 /// the two work side by side.
 const STAGGERED_LAUNCHES: usize = 80;
+
+/// The least and most bytes of an input that go to the GPU's process at once. Each part costs a submit.
+const UPLOAD_PARTS: (u64, u64) = (1 << 18, 1 << 23);
+const SMALLEST_MAPPED_PART: u64 = 1 << 19;
 
 struct Limits {
     /// The most that one buffer holds and one binding shows.
@@ -164,18 +168,40 @@ impl Device for GpuDevice {
                 self.stream.queue.write_slice(&piece, start as f64, &slice[part.start as usize..whole as usize]);
                 tail[..left_over].copy_from_slice(&slice[whole as usize..part.end as usize]);
             } else {
-                let array = to_array(bytes);
-                let words = array.subarray(part.start as u32, whole as u32);
-                if !self.stream.write_large(&piece, start, &words) {
-                    self.stream.queue.write_array(&piece, start as f64, &words);
-                }
-                array.subarray(whole as u32, part.end as u32).copy_to(&mut tail[..left_over]);
+                let source = JsBytes::of(bytes);
+                self.stream.queue.write_array(&piece, start as f64, &source.part(part.start..whole));
+                source.part(whole..part.end).copy_to(&mut tail[..left_over]);
             }
             if left_over > 0 {
                 self.stream.queue.write_slice(&piece, (start + whole - part.start) as f64, &tail);
             }
         }
         Ok(())
+    }
+
+    fn upload<'a>(&'a self, buffer: BufferId, bytes: &'a dyn HostBytes) -> Pending<'a, ()> {
+        Box::pin(async move {
+            let (length, source) = (bytes.length(), JsBytes::of(Bytes::Host(bytes)));
+            let size = (length / 4).next_power_of_two().clamp(UPLOAD_PARTS.0, UPLOAD_PARTS.1);
+            if length <= size {
+                return self.write(buffer, 0, Bytes::Host(bytes));
+            }
+            self.stream.flush_if(&|list| list.binds(buffer));
+            for range in ranges(length, size) {
+                let part = source.part(range.clone());
+                let is_mapped = match &self.pieces(buffer, range.start, range.end - range.start)?[..] {
+                    [(piece, start, _)] if size >= SMALLEST_MAPPED_PART => {
+                        self.stream.write_mapped(piece, *start, &part, size)
+                    }
+                    _ => false,
+                };
+                if !is_mapped {
+                    self.write(buffer, range.start, Bytes::Host(&JsBytes::new(part, None)))?;
+                }
+                stream::send_off().await;
+            }
+            Ok(())
+        })
     }
 
     fn compile<'a>(&'a self, kernels: &'a [&'a Kernel]) -> Pending<'a, Vec<KernelId>> {
@@ -250,9 +276,9 @@ impl Device for GpuDevice {
             }
             let (mut copies, mut fault) = (copies.into_iter(), [0; 4]);
             copies.next().into_iter().for_each(|word| word.copy_to(&mut fault));
-            let contents = counts
-                .into_iter()
-                .map(|count| Box::new(JsBytes(joined(copies.by_ref().take(count).collect()))) as Box<dyn HostBytes>);
+            let contents = counts.into_iter().map(|count| {
+                Box::new(JsBytes::new(joined(copies.by_ref().take(count).collect()), None)) as Box<dyn HostBytes>
+            });
             Ok(Readback { contents: contents.collect(), fault: u32::from_le_bytes(fault) })
         })
     }

@@ -18,8 +18,6 @@ const PROMPT_MILLISECONDS: f64 = 200.0;
 /// A larger staging buffer is not kept for the next read.
 const LARGEST_KEPT_STAGING: f64 = (64 << 20) as f64;
 
-const SMALLEST_MAPPED_WRITE: f64 = (16 << 20) as f64;
-
 /// Work on about this many bytes goes into one submit, so that no watchdog takes a long run for a hang.
 const SUBMIT_BYTES: u64 = 1 << 30;
 
@@ -46,7 +44,7 @@ pub struct Stream {
     /// Whether a list has been encoded since the last read.
     is_busy: Cell<bool>,
     staging: RefCell<Option<api::Buffer>>,
-    outbound: RefCell<Option<api::Buffer>>,
+    outbound: RefCell<Vec<api::Buffer>>,
     /// Whether error scopes are open. A failed call leaves zeros, not an exception, so every read closes them.
     is_watched: Cell<bool>,
     /// Chromium looks for finished work on a slow timer, unless a round trip to its GPU process prompts it.
@@ -139,20 +137,20 @@ impl Stream {
         if self.encoder.borrow().is_some() { self.doomed.borrow_mut().push(buffer.clone()) } else { buffer.destroy() }
     }
 
-    /// Sends a large input through a mapped buffer that is kept for the next. A plain write gets new memory each time,
-    /// whose first touch takes as long as the copy. Says whether it could.
-    pub fn write_large(&self, target: &api::Buffer, offset: u64, bytes: &Uint8Array) -> bool {
-        let (length, mut outbound) = (f64::from(bytes.length()), self.outbound.borrow_mut());
-        if !(SMALLEST_MAPPED_WRITE..=LARGEST_KEPT_STAGING).contains(&length) {
-            return false;
+    /// Sends part of an input through a mapped buffer of `size` that is kept for the next. A plain write gets new memory
+    /// each time, whose first touch takes as long as the copy. Says whether it could.
+    pub fn write_mapped(&self, target: &api::Buffer, offset: u64, bytes: &Uint8Array, size: u64) -> bool {
+        let (length, size, mut outbound) = (f64::from(bytes.length()), size as f64, self.outbound.borrow_mut());
+        outbound.extract_if(.., |held| held.size() < size).for_each(|held| self.destroy(&held));
+        let mut ready = outbound.iter().position(|held| held.map_state() == "mapped");
+        if ready.is_none() && outbound.iter().map(api::Buffer::size).sum::<f64>() + size <= LARGEST_KEPT_STAGING {
+            let descriptor =
+                object! { "size": size, "usage": usage::MAP_WRITE | usage::COPY_SOURCE, "mappedAtCreation": true };
+            ready = Some(outbound.len());
+            outbound.extend(self.watched().try_create_buffer(&descriptor).ok());
         }
-        outbound.take_if(|held| held.size() < length).iter().for_each(|held| self.destroy(held));
-        let descriptor =
-            object! { "size": length, "usage": usage::MAP_WRITE | usage::COPY_SOURCE, "mappedAtCreation": true };
-        *outbound = outbound.take().or_else(|| self.watched().try_create_buffer(&descriptor).ok());
-        let Some((held, Ok(range))) = outbound.as_ref().map(|held| (held, held.mapped_range(0.0, length))) else {
-            return false;
-        };
+        let held = ready.and_then(|place| outbound.get(place)).filter(|_| bytes.length().is_multiple_of(4));
+        let Some((held, Ok(range))) = held.map(|held| (held, held.mapped_range(0.0, length))) else { return false };
         Uint8Array::new(&range.into()).set(bytes, 0);
         held.unmap();
         self.encoder().copy(held, 0.0, target, offset as f64, length);

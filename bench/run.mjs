@@ -97,3 +97,4 @@ const peers = await installPeers(join(out, "peers"), isGpu);
 for (const part of positionals.length > 0 ? positionals : Object.keys(PARTS))
   for (const threads of (values.threads ?? (isGpu || part === "features" ? "1" : "1,2")).split(","))
     PARTS[part]?.(threads, peers);
+run(process.execPath, ["bench/report.mjs", out]);

@@ -11,6 +11,7 @@ macro_rules! families {
     ($($family:ident,)*) => {
         $(mod $family;)*
         const FAMILIES: &[&[Operator]] = &[$($family::OPERATORS,)*];
+        const FAMILY_NAMES: &[&str] = &[$(stringify!($family),)*];
     };
 }
 
@@ -116,7 +117,8 @@ pub(crate) fn find(name: &str) -> Option<&'static Operator> {
     all().find(|operator| operator.name == name)
 }
 
-/// The name of every operator. Those outside the default domain are qualified, as in "com.microsoft.Gelu".
-pub fn supported_operators() -> Vec<&'static str> {
-    all().map(|operator| operator.name).collect()
+/// The name of every operator, by family. Those outside the default domain are qualified, as in "com.microsoft.Gelu".
+pub fn supported_operators() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
+    let names = |family: &&[Operator]| family.iter().map(|operator| operator.name).collect();
+    FAMILY_NAMES.iter().copied().zip(FAMILIES.iter().map(names))
 }

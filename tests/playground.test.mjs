@@ -66,7 +66,7 @@ for (const hasGpu of [true, false]) {
 
     test("this device", async () => {
       await visit("This device");
-      await shows(hasGpu ? /Back end\s*wasm.*swiftshader.*maxBufferSize.*software/s : /Back end\s*wasm\s*GPU\s*none/);
+      await shows(hasGpu ? /Back end\s*wasm.*swiftshader.*max.Buffer.Size.*software/s : /Back end\s*wasm\s*GPU\s*none/);
     });
 
     test("the race agrees, and can be cancelled", async () => {

@@ -21,7 +21,11 @@ export async function page(): Promise<Node[]> {
     ["Cross-origin isolated", crossOriginIsolated ? "yes" : "no"],
   ];
   const reasons = [...new Set([...chosen.reasons, ...cpu.reasons])];
-  const limits = Object.entries(adapter?.limits ?? {}).map(([name, limit]) => [name, limit.toLocaleString("en")]);
+  // The names may break between their words.
+  const limits = Object.entries(adapter?.limits ?? {}).map(([name, limit]) => [
+    name.replace(/[A-Z]/g, "\u200b$&"),
+    limit.toLocaleString("en"),
+  ]);
   return [
     lead("Weft compiles each model for the device that it finds. This is what it finds here."),
     ...(await gpuNotice("Models run on the CPU.")),

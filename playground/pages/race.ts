@@ -17,11 +17,13 @@ type Results = Map<Contender, Lap[]>;
 const rate = (size: number, milliseconds: number) => (2 * size ** 3) / milliseconds / 1e6;
 
 /** Small whole numbers, so that every right product is exactly the same. */
-const matrix = (size: number) =>
-  tensor(
-    Float32Array.from({ length: size * size }, () => Math.floor(Math.random() * 9) - 4),
-    [size, size],
-  );
+function matrix(size: number) {
+  // A prime count of them is repeated, since drawing millions would hold up the page.
+  const data = new Float32Array(size * size);
+  data.set(Array.from({ length: 1021 }, () => Math.floor(Math.random() * 9) - 4));
+  for (let filled = 1021; filled < data.length; filled *= 2) data.copyWithin(filled, 0, filled);
+  return tensor(data, [size, size]);
+}
 
 /** The size from which the GPU wins at every size measured, copies included. */
 function crossover(results: Results, sizes: number[]): number | undefined {
@@ -48,6 +50,7 @@ function chart(box: HTMLElement, results: Results, sizes: number[], value: (size
     height: 260,
     scales: { x: { time: false, distr: 3, log: 2 }, y: { distr: 3 } },
     axes: [axis, axis],
+    legend: { live: false },
     series: [
       { label: "Size" },
       ...[...results.keys()].map(({ name, isOnGpu }, place) => ({
@@ -103,6 +106,7 @@ export async function page(): Promise<Node[]> {
   const [largest, [track, animate], output] = [select(SIZES.slice(1).map(String), "1024"), pulse(), element("div")];
   let [plots, draw] = [[] as Plot[], () => {}];
   addEventListener("resize", () => output.isConnected && draw());
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => output.isConnected && draw());
 
   async function race({ signal, report }: Job): Promise<string> {
     const results: Results = new Map((await contenders(signal)).map((contender) => [contender, []]));

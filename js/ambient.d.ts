@@ -55,7 +55,7 @@ declare module "weft-bindings" {
   }
 
   export class Model {
-    describe(): import("./protocol.js").Description;
+    describe(isLocal: boolean): import("./protocol.js").Description;
     retune(request: { tuning: string }): void;
     run(request: Request & { deferred?: boolean }, pause: Pause): Promise<Wire[]>;
     measure(request: Request, pause: Pause): Promise<import("./protocol.js").Measurement>;

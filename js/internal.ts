@@ -7,5 +7,5 @@ export { builtin, isNode } from "./platform.js";
 export { Refusal } from "./sources/download.js";
 export { readBlob } from "./sources/open.js";
 export { checkLocation, resolveLocation } from "./sources/source.js";
-export { viewAs } from "./tensor.js";
+export { byteLengthOf, isHalf, viewAs } from "./tensor.js";
 export { canStartWorkers, startWorker } from "./workers.js";

@@ -29,6 +29,8 @@ export interface WireTensor {
   /** The bytes are in shared memory, and this counts those that have arrived. */
   filled?: Int32Array;
   handle?: Handle;
+  /** Where a resident tensor is in the CPU's memory, and the axis that is stored first. */
+  placement?: { address: number; leading: number };
   layout?: "nchw" | "nhwc";
   /** The bytes are float32 values that stand for a 16-bit float type. */
   widened?: boolean;
@@ -45,6 +47,7 @@ export interface LoaderOptions {
   separateDimensions?: boolean;
   outputs?: string[];
   lastOnly?: string[];
+
   tuning?: Tuning;
   operators?: OperatorRequest[];
 }
@@ -76,6 +79,8 @@ export interface Description {
   inputs: Port[];
   outputs: Port[];
   backend: Backend;
+  /** The outputs that grow in place, if they are in a CPU memory that the client can see. */
+  caches: { names: string[]; memory?: WebAssembly.Memory };
 }
 
 export interface RunRequest {
@@ -125,7 +130,7 @@ export interface Methods {
   finish(request: { loader: Handle }): { locations: string[]; needsCpu: string | undefined };
   pushExternal(request: { loader: Handle; location: string; offset: number; chunk: Bytes }): void;
   inspect(request: { loader: Handle }): Inspection;
-  compile(request: { loader: Handle; model: Handle }): Description;
+  compile(request: { loader: Handle; model: Handle; isLocal: boolean }): Description;
   run(request: RunRequest & { model: Handle }): { tensors: WireTensor[] };
   batch(request: BatchRequest): { tensors: WireTensor[]; kept: WireTensor[]; bitmap?: ImageBitmap };
   measure(

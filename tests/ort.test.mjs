@@ -20,6 +20,39 @@ const setup = () =>
   });
 const { run } = usePage({ setup });
 
+for (const worker of [true, false]) {
+  test(`a cache on the CPU is copied only when read, and is always right (worker: ${worker})`, async () => {
+    const outcome = await run(async (worker) => {
+      const inputs = { past: ["float32", [1, 2, "old", 4]], row: ["float32", [1, 2, "new", 4]] };
+      const file = support.onnx({
+        nodes: [["Concat", ["past", "row"], ["all"], { axis: 2 }]],
+        inputs,
+        outputs: { all: ["float32"] },
+      });
+      Object.assign(ort.env, { weft: { worker }, wasm: { numThreads: 1 } });
+      const session = await ort.InferenceSession.create(file, { executionProviders: ["wasm"] });
+      Object.assign(ort.env, { weft: {}, wasm: {} });
+      async function append(past, value, count = 1) {
+        const data = new Float32Array(8 * count).fill(value).fill(-value, 4 * count);
+        return (await session.run({ past, row: new ort.Tensor(data, [1, 2, count, 4]) })).all;
+      }
+      const first = await append(new ort.Tensor(new Float32Array(), [1, 2, 0, 4]), 1);
+      const second = await append(first, 2);
+      const [left, right] = await Promise.all([append(second, 3), append(second, 4)]);
+      const [branch, moved] = [await append(first, 5), await append(await append(right, 6, 9000), 7)];
+      const changed = await append(left, 8);
+      changed.data[0] = 9;
+      const last = await append(changed, 10);
+      const [{ tensors }, wasDeferred] = [await session.model.runtime.statistics(), Boolean(last.deferred)];
+      await session.release();
+      const rows = ({ data }) => String([...new Set(data)]);
+      return [wasDeferred, tensors <= 2, last.location, ...[first, second, left, right, branch, moved, last].map(rows)];
+    }, worker);
+    const caches = ["1,-1", "1,2,-1,-2", "1,2,3,-1,-2,-3", "1,2,4,-1,-2,-4", "1,5,-1,-5", "1,2,4,6,7,-1,-2,-4,-6,-7"];
+    assert.deepEqual(outcome, [true, true, "cpu", ...caches, "9,1,2,3,8,10,-1,-2,-3,-8,-10"]);
+  });
+}
+
 test("metadata, fetches, a given output, overrides, and axes of one name that differ", async () => {
   const outcome = await run(async () => {
     const [session, feeds, target] = [

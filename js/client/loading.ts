@@ -135,7 +135,7 @@ export class ModelFiles {
 
       const download = performance.now() - started;
       const handle = connection.newHandle();
-      const request = { loader: pass.loader, model: handle };
+      const request = { loader: pass.loader, model: handle, isLocal: connection.isLocal };
       const description = await connection.call("compile", request, { signal: pass.signal }).catch((error: unknown) => {
         void connection.release(handle);
         throw error;

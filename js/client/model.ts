@@ -67,6 +67,11 @@ export class Model {
     return this.#compiled.backend;
   }
 
+  /** @internal */
+  get caches(): Compiled["caches"] {
+    return this.#compiled.caches;
+  }
+
   /** Why this model is not on its runtime's back end; empty if it is. */
   get reasons(): readonly string[] {
     return this.#compiled.reasons;

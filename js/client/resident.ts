@@ -17,12 +17,15 @@ const forgotten = new FinalizationRegistry<Place>(({ connection, handle }) => vo
 export class ResidentTensor {
   readonly shape: readonly number[];
   readonly dtype: DType;
+  /** @internal */
+  readonly placement: WireTensor["placement"];
   #place: Place | undefined;
 
   /** @internal */
-  constructor(connection: Connection, handle: Handle, { shape, dtype }: Pick<WireTensor, "shape" | "dtype">) {
+  constructor(connection: Connection, handle: Handle, { shape, dtype, placement }: Omit<WireTensor, "name">) {
     this.shape = shape;
     this.dtype = dtype as DType;
+    this.placement = placement;
     this.#place = { connection, handle };
     forgotten.register(this, this.#place, this);
   }
@@ -77,6 +80,16 @@ export class ResidentTensor {
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.dispose();
+  }
+
+  /** @internal */
+  get isLive(): boolean {
+    return this.#place?.connection.stale === false;
+  }
+
+  /** Whether both are views of one buffer on the CPU. @internal */
+  isIn(other: ResidentTensor): boolean {
+    return this.#place?.connection === other.#place?.connection && this.placement?.address === other.placement?.address;
   }
 
   /** @internal */

@@ -63,10 +63,10 @@ export class Objects implements Handlers {
     return this.#get(loader, bindings.Loader).inspect();
   }
 
-  async compile({ loader, model }: RequestOf<"compile">) {
+  async compile({ loader, model, isLocal }: RequestOf<"compile">) {
     const object = await this.#get(loader, bindings.Loader).compile(this.#pause);
     this.#objects.set(model, object);
-    return object.describe();
+    return object.describe(isLocal);
   }
 
   async run(request: RequestOf<"run">) {

@@ -7,12 +7,14 @@ import {
   type Model,
   type ModelSource,
   type Port,
-  type ResidentTensor,
+  ResidentTensor,
   type Runtime,
   type RuntimeOptions,
   WeftError,
   type RunOptions as WeftRunOptions,
+  type Tensor as WeftTensor,
 } from "../index.js";
+import { Caches } from "./caches.js";
 import { fromWeft, type Tensor, type TensorLike, toWeft } from "./tensor.js";
 
 type Settings<Known> = Known & Record<string, unknown>;
@@ -107,6 +109,7 @@ export class InferenceSession {
   /** The Weft model behind this session. */
   model: Model;
   private readonly kept: string[];
+  private readonly caches = new Caches();
   private readonly loosened: () => Promise<Model>;
 
   private constructor(model: Model, kept: string[], loosen: () => Promise<Model>) {
@@ -176,11 +179,15 @@ export class InferenceSession {
     const signal = (outputs ? third : (second as RunOptions))?.terminate ? AbortSignal.abort() : undefined;
 
     const given = new Map(targets as [string, Tensor | null][]);
-    const keep = this.kept.filter((name) => !given.get(name) && (outputs?.includes(name) ?? true));
-    const results = await this.infer(feeds ?? {}, { outputs, keep, signal, rawHalves: true });
-    const tensors = Object.entries(results).map(
-      ([name, result]) => [name, deliver(name, fromWeft(result), given.get(name))] as const,
-    );
+    const isWanted = (name: string) => !given.get(name) && (outputs?.includes(name) ?? true);
+    const [keep, { names }] = [this.kept.filter(isWanted), this.model.caches];
+    const cached = names.filter((name) => isWanted(name) && !keep.includes(name));
+    const results = await this.infer(feeds ?? {}, { outputs, keep: [...keep, ...cached], signal, rawHalves: true });
+    const output = (name: string, result: WeftTensor) =>
+      result instanceof ResidentTensor && cached.includes(name)
+        ? this.caches.adopt(name, result, this.model.caches)
+        : deliver(name, fromWeft(result), given.get(name));
+    const tensors = Object.entries(results).map(([name, result]) => [name, output(name, result)] as const);
     for (const [, { onDevice }] of keep.length > 0 && this.model.runtime.connection().isLocal ? tensors : [])
       if (onDevice) onDevice.buffer = await onDevice.resident?.gpuBuffer().catch(() => undefined);
     return Object.fromEntries(tensors);
@@ -195,7 +202,7 @@ export class InferenceSession {
         const own =
           buffer && !resident ? await this.model.runtime.borrow(buffer as GPUBuffer, feed.dims, feed.type) : undefined;
         if (own) borrowed.push(own);
-        inputs.push([name, own ?? toWeft(feed)]);
+        inputs.push([name, own ?? toWeft(feed, this.model)]);
       }
       return await this.model.run(Object.fromEntries(inputs), options).catch(async (error: unknown) => {
         // onnxruntime-web lets axes of one name differ, and exports rely on that.
@@ -209,6 +216,7 @@ export class InferenceSession {
   }
 
   release(): Promise<void> {
+    this.caches.release();
     return this.model.dispose();
   }
 }

@@ -1,6 +1,14 @@
 // onnxruntime-web's Tensor. A "gpu-buffer" one stands for a resident tensor.
 
-import { type DType, ResidentTensor, type TensorData, tensor, WeftError, type Tensor as WeftTensor } from "../index.js";
+import {
+  type DType,
+  type Model,
+  ResidentTensor,
+  type TensorData,
+  tensor,
+  WeftError,
+  type Tensor as WeftTensor,
+} from "../index.js";
 import { fromImage, type ImageOptions, type Picture, toDataUrl, toImageData } from "./images.js";
 
 type Values = TensorData | Uint8ClampedArray | readonly (number | bigint | boolean)[];
@@ -27,7 +35,19 @@ interface OnDevice {
   dispose?(): void;
 }
 
-function placed(type: DType, dims: readonly number[], onDevice: OnDevice): Tensor {
+/** Data on the CPU that has not been copied out of the engine. */
+interface Deferred {
+  read(): WeftTensor;
+  /** Undefined once it is no longer there. */
+  resident(): ResidentTensor | undefined;
+}
+
+/** @internal */
+export function deferred(type: DType, dims: readonly number[], source: Deferred): Tensor {
+  return Object.assign(placed(type, dims), { deferred: source });
+}
+
+function placed(type: DType, dims: readonly number[], onDevice?: OnDevice): Tensor {
   const size = dims.reduce((product, size) => product * size, 1);
   return Object.assign(Object.create(Tensor.prototype), { type, dims, size, onDevice });
 }
@@ -40,6 +60,8 @@ export class Tensor {
   private cpuData: TensorData | undefined;
   /** @internal */
   onDevice: OnDevice | undefined;
+  /** @internal */
+  deferred: Deferred | undefined;
 
   constructor(type: DType, data: Values, dims?: readonly number[]);
   constructor(data: Values, dims?: readonly number[]);
@@ -73,13 +95,14 @@ export class Tensor {
   }
 
   get data(): TensorData {
+    if (this.deferred) [this.cpuData, this.deferred] = [fromWeft(this.deferred.read()).data, undefined];
     if (this.cpuData) return this.cpuData;
     if (this.onDevice) throw new WeftError("invalid-argument", "The tensor's data is on the GPU. Call getData().");
     throw new WeftError("disposed", "The tensor has been disposed. Read its data before that.");
   }
 
   get location(): "cpu" | "gpu-buffer" | "none" {
-    return this.cpuData ? "cpu" : this.onDevice ? "gpu-buffer" : "none";
+    return this.cpuData || this.deferred ? "cpu" : this.onDevice ? "gpu-buffer" : "none";
   }
 
   /** Only where the engine runs in the calling thread, and not for a key-value cache. */
@@ -113,18 +136,19 @@ export class Tensor {
 
   dispose(): void {
     this.onDevice?.dispose?.();
-    this.cpuData = this.onDevice = undefined;
+    this.cpuData = this.onDevice = this.deferred = undefined;
   }
 }
 
 /** What a feed must have. It may come from another copy of the class. */
 export type TensorLike = Pick<Tensor, "type" | "dims" | "data">;
 
-export function toWeft(feed: TensorLike): WeftTensor | ResidentTensor {
-  const { location, onDevice } = Object(feed) as Tensor;
-  return (
-    (location === "gpu-buffer" && onDevice?.resident) || { dtype: feed?.type, shape: feed?.dims, data: feed?.data }
-  );
+/** @internal */
+export function toWeft(feed: TensorLike, { runtime, backend }: Model): WeftTensor | ResidentTensor {
+  const { location, onDevice, deferred, dims } = Object(feed) as Tensor;
+  const cache = backend === "wasm" ? deferred?.resident() : undefined;
+  if (cache?.place().connection === runtime.connection() && String(cache.shape) === String(dims)) return cache;
+  return (location === "gpu-buffer" && onDevice?.resident) || { dtype: feed?.type, shape: dims, data: feed?.data };
 }
 
 export function fromWeft(result: WeftTensor | ResidentTensor): Tensor {

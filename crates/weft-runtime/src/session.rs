@@ -100,6 +100,13 @@ impl Session {
         Ok(requests.iter().map(|request| self.model.outputs()[request.output].name.clone()).zip(arrays).collect())
     }
 
+    /// The outputs that can grow in place, if every run will have the same ones.
+    pub fn caches(&self) -> Vec<&str> {
+        let appends =
+            self.cases.iter().filter(|_| self.weights.is_empty()).flat_map(|case| &case.executable.graph.appends);
+        appends.map(|append| &*self.model.outputs()[append.output].name).collect()
+    }
+
     pub fn retune(&mut self, tuning: Tuning) {
         self.tuning = tuning;
         for Case { executable, .. } in &mut self.cases {

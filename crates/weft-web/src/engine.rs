@@ -135,7 +135,7 @@ impl Engine {
                 error!(InvalidArgument, "a key-value cache is stored in an order of its own. Read it instead").into()
             );
         };
-        let place = match (&*buffer.context.device as &dyn Any).downcast_ref::<CpuDevice>() {
+        let place = match CpuDevice::of(&buffer.context) {
             Some(cpu) => object! { "view": cpu.view(buffer.id, array.byte_length())? },
             None => gpu_of(&buffer.context)?.expose(buffer.id)?,
         };

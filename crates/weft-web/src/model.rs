@@ -1,5 +1,6 @@
 //! A compiled model.
 
+use crate::cpu::CpuDevice;
 use crate::js::{Answer, HostPause, field, items, list, now, number, object, text, texts};
 use crate::kernel::Pipeline;
 use crate::tensors::{Residents, feeds, to_wire};
@@ -73,9 +74,12 @@ impl Model {
 
 #[wasm_bindgen]
 impl Model {
-    pub fn describe(&self) -> JsValue {
+    pub fn describe(&self, is_local: bool) -> JsValue {
         let (model, backend) = (&self.session.model, if self.is_on_gpu { "webgpu" } else { "wasm" });
-        object! { "inputs": ports(model.inputs()), "outputs": ports(model.outputs()), "backend": backend }
+        let memory = CpuDevice::of(&self.session.context).and_then(|cpu| cpu.visible_memory(is_local));
+        let names = list(self.session.caches().into_iter().filter(|_| memory.is_some()));
+        let caches = object! { "names": names, "memory": memory };
+        object! { "inputs": ports(model.inputs()), "outputs": ports(model.outputs()), "backend": backend, "caches": caches }
     }
 
     pub async fn run(&mut self, request: JsValue, pause: Function) -> Answer<JsValue> {

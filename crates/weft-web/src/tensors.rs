@@ -1,6 +1,7 @@
 //! Tensors as they cross to and from JavaScript: with their bytes, or with the handle of a resident one.
 
 use crate::bytes::JsBytes;
+use crate::cpu::CpuDevice;
 use crate::js::{field, items, list, number, numbers, object, text};
 use crate::table::Table;
 use std::rc::Rc;
@@ -82,10 +83,13 @@ pub fn feeds(wires: &JsValue, residents: &Residents) -> Result<Vec<Feed>> {
 
 /// A resident tensor goes without its bytes.
 pub fn to_wire(name: &str, array: &Array) -> JsValue {
-    let bytes = match &array.contents {
-        Contents::Host(bytes) => JsBytes::of(Bytes::Host(&**bytes)).whole().into(),
-        Contents::Resident(_) => JsValue::UNDEFINED,
+    let (bytes, placement) = match &array.contents {
+        Contents::Host(bytes) => (JsBytes::of(Bytes::Host(&**bytes)).whole().into(), None),
+        Contents::Resident(buffer) => {
+            let address = CpuDevice::of(&buffer.context).and_then(|cpu| cpu.address(buffer.id));
+            (JsValue::UNDEFINED, address.map(|address| object! { "address": address, "leading": array.leading as u32 }))
+        }
     };
     let shape = list(array.shape.iter().map(|&size| size as u32));
-    object! { "name": name, "dtype": array.dtype.name(), "shape": shape, "bytes": bytes }
+    object! { "name": name, "dtype": array.dtype.name(), "shape": shape, "bytes": bytes, "placement": placement }
 }

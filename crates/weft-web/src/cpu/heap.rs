@@ -33,6 +33,7 @@ const GROWTH: u64 = 16 << 20;
 
 pub struct Heap {
     pub memory: Memory,
+    pub is_shared: bool,
     size: Cell<u64>,
     /// In order, and never adjacent.
     free: RefCell<Vec<Range<u64>>>,
@@ -41,17 +42,17 @@ pub struct Heap {
 impl Heap {
     pub fn unshared() -> Result<Heap> {
         Memory::new(&object! { "initial": 0 })
-            .map(Heap::new)
+            .map(|memory| Heap::new(memory, false))
             .map_err(caught(Code::OutOfMemory, "no memory could be had"))
     }
 
     pub fn shared() -> Option<Heap> {
         let attempt = |maximum: u32| Memory::new(&object! { "initial": 0, "maximum": maximum, "shared": true }).ok();
-        SHARED_MAXIMA.into_iter().find_map(attempt).map(Heap::new)
+        SHARED_MAXIMA.into_iter().find_map(attempt).map(|memory| Heap::new(memory, true))
     }
 
-    fn new(memory: Memory) -> Heap {
-        Heap { memory, size: Cell::new(0), free: RefCell::default() }
+    fn new(memory: Memory, is_shared: bool) -> Heap {
+        Heap { memory, is_shared, size: Cell::new(0), free: RefCell::default() }
     }
 
     /// Takes the tightest gap, or else grows.

@@ -10,12 +10,13 @@ use crate::js::{field, now, object, settled};
 use crate::table::Table;
 use heap::Heap;
 use js_sys::{Promise, Uint8Array, WebAssembly};
+use std::any::Any;
 use std::ops::Range;
 use team::Team;
 use wasm_bindgen::prelude::*;
 use weft_compiler::{Kernel, Target};
 use weft_ir::{Code, Result, bail};
-use weft_runtime::{BufferId, Bytes, Device, Dispatch, HostBytes, KernelId, ListId, Pause, Pending, Readback};
+use weft_runtime::{BufferId, Bytes, Context, Device, Dispatch, HostBytes, KernelId, ListId, Pause, Pending, Readback};
 use weft_wasm::{Cpu, Options, Tier, driver, frame};
 
 /// Small enough to follow close behind a page that is still copying an input.
@@ -110,7 +111,9 @@ impl CpuDevice {
     ) -> Result<CpuDevice> {
         let count = wanted.unwrap_or(pool.cores().min(MOST_DEFAULT_THREADS)).min(MOST_THREADS);
         if count <= 1 {
-            return CpuDevice::alone(target);
+            // A page can read a shared memory without waiting for the worker.
+            let shared = pool.obstacle().map_or_else(Heap::shared, |_| None);
+            return shared.map_or_else(|| CpuDevice::alone(target), |heap| CpuDevice::new(target, heap, None));
         }
         let obstacle = match pool
             .obstacle()
@@ -134,6 +137,19 @@ impl CpuDevice {
 
     pub fn thread_count(&self) -> u32 {
         self.team.as_ref().map_or(1, |team| team.size)
+    }
+
+    pub fn of(context: &Context) -> Option<&CpuDevice> {
+        (&*context.device as &dyn Any).downcast_ref()
+    }
+
+    /// The memory, if another thread can be given it or none needs to be.
+    pub fn visible_memory(&self, is_local: bool) -> Option<JsValue> {
+        (is_local || self.heap.is_shared).then(|| self.heap.memory.clone().into())
+    }
+
+    pub fn address(&self, buffer: BufferId) -> Option<u32> {
+        Some(self.buffers.get(buffer.0).ok()?.start as u32)
     }
 
     pub fn view(&self, buffer: BufferId, length: u64) -> Result<Uint8Array> {
@@ -200,7 +216,7 @@ impl Device for CpuDevice {
 
     fn compile<'a>(&'a self, kernels: &'a [&'a Kernel]) -> Pending<'a, Vec<KernelId>> {
         Box::pin(async move {
-            let bytes = weft_wasm::print(kernels, Options { tier: self.target.tier, shared: self.team.is_some() });
+            let bytes = weft_wasm::print(kernels, Options { tier: self.target.tier, shared: self.heap.is_shared });
             let (module, exports) = instantiate(&Uint8Array::from(&bytes[..]), &self.heap, &JsValue::NULL).await?;
             let functions: Vec<Exported> = (0..kernels.len())
                 .map(|number| js_sys::Reflect::get_u32(&exports, number as u32).unwrap_or_default().unchecked_into())

@@ -3,7 +3,7 @@
 import { copyFileSync, existsSync, mkdirSync, readdirSync } from "node:fs";
 import { basename, join } from "node:path";
 import { ensurePackages } from "../../scripts/lib/packages.mjs";
-import { attempt, cache, root, which } from "../../scripts/lib/shell.mjs";
+import { attempt, cache, root } from "../../scripts/lib/shell.mjs";
 
 const bench = join(root, "bench");
 const packages = join(bench, "node_modules");
@@ -48,9 +48,8 @@ export function convertForLiteRt(cases) {
   const interpreter = join(environment, "bin/python");
   const isReady =
     (existsSync(interpreter) ||
-      (which("python3.12")
-        ? attempt("python3.12", ["-m", "venv", environment])
-        : attempt("micromamba", ["create", "-yq", "-p", environment, "-c", "conda-forge", "python=3.12", "pip"]))) &&
+      attempt("python3.12", ["-m", "venv", environment], { stdio: "ignore" }) ||
+      attempt("micromamba", ["create", "-yq", "-p", environment, "-c", "conda-forge", "python=3.12", "pip"])) &&
     attempt(interpreter, ["-m", "pip", "install", "--quiet", "onnx2tf==2.6.9"]);
   if (!isReady || !attempt(interpreter, [join(bench, "peers/to_tflite.py"), ...due]))
     console.error("Not every case was converted for LiteRT.js, which needs python3.12 or micromamba.");

@@ -1,7 +1,7 @@
 //! Attention that never stores its scores: a group takes a tile of queries through the keys, a block at a time, and
 //! rescales its sums whenever a greater score appears.
 
-use super::{FEW_ROWS, begin, quad};
+use super::{FEW_ROWS, begin, quad, seat};
 use weft_compiler::kernel::{VECTOR_WIDTH, Variable};
 use weft_compiler::schedules::tiling::Matrices;
 use weft_compiler::{Dialect, Kernel, KernelBuilder, Tuning};
@@ -56,7 +56,8 @@ struct Work<'a> {
     op: &'a Attention,
     matrices: Matrices<'a>,
     batch: Index,
-    lane: Index,
+    /// This lane's place among those that share its queries.
+    across: Index,
     own: Vec<Query>,
     queries: Value,
     block: Value,
@@ -69,17 +70,17 @@ pub fn kernel(dialect: Dialect, result: &Value, op: &Attention, variant: u32) ->
     let groups = [matrices.batches(), matrices.rows().div_ceil(rows * DOWN)];
     let (mut k, group) = begin(dialect, "attention", &groups, (ACROSS * DOWN) as u32, result);
     k.largest_baked = i64::MAX;
-    let (lane, first_row) = (k.lane(), &group[1] * rows * DOWN);
+    let ([down, across], first_row) = (seat(&mut k, DOWN, ACROSS), &group[1] * rows * DOWN);
     let [queries, block, weights, figures] = arrays(result, op, rows).map(|shape| k.array(Type::F32, &shape, true));
     let quads = matrices.columns().div_ceil(KEYS).as_constant().unwrap_or(0);
     let query = |number: usize| {
-        let slot = &lane / ACROSS + number * DOWN;
+        let slot = &down + number * DOWN;
         let (peak, total) = (k.variable(&f32::MIN.into(), false), k.variable(&0f32.into(), false));
         let sums = (0..quads).map(|_| k.variable(&0f32.into(), true)).collect();
         Query { row: k.clamped(&(&first_row + &slot), &matrices.rows()), slot, peak, total, sums }
     };
     let own = (0..rows).map(query).collect();
-    let work = Work { op, matrices, batch: group[0].clone(), lane, own, queries, block, weights, figures };
+    let work = Work { op, matrices, batch: group[0].clone(), across, own, queries, block, weights, figures };
 
     let queries = work.fetch(&mut k, &work.queries, &op.depth, &|k, slot, step| {
         op.query.at(&work.at(&k.clamped(&(&first_row + slot), &work.matrices.rows()), &Index::ZERO, &Index::ZERO, step))
@@ -123,10 +124,10 @@ impl Work<'_> {
 
     /// This lane's share of the first `width` columns of an array. Spare lanes repeat the last vector.
     fn places(&self, k: &mut KernelBuilder, array: &Value, width: &Dim) -> Vec<[Index; 2]> {
-        let (quads, lanes) = (width / VECTOR_WIDTH, ACROSS * DOWN);
+        let (quads, lane, lanes) = (width / VECTOR_WIDTH, k.lane(), ACROSS * DOWN);
         let count = &array.shape()[0] * &quads;
         let place = |round: i64| {
-            let item = k.clamped(&(&self.lane + round * lanes as i64), &count);
+            let item = k.clamped(&(&lane + round * lanes as i64), &count);
             [k.named(&(&item / &quads), &array.shape()[0]), quad(item % &quads)]
         };
         (0..count.div_ceil(lanes).as_constant().unwrap_or(0)).map(place).collect()
@@ -163,19 +164,19 @@ impl Work<'_> {
 
     /// Gives each query's scores for this lane's keys, and leaves their greatest.
     fn score(&self, k: &mut KernelBuilder, first: &Index) -> Vec<Expr> {
-        let across = &self.lane % ACROSS;
+        let across = &self.across;
         let dots: Vec<[Variable; VECTOR_WIDTH]> =
             self.own.iter().map(|_| [(); VECTOR_WIDTH].map(|_| k.variable(&0f32.into(), false))).collect();
         k.repeat(&(&self.op.depth / VECTOR_WIDTH), |k, steps| {
             for (query, dots) in self.own.iter().zip(&dots) {
                 let asked = k.components(&self.queries.at(&[query.slot.clone(), quad(&steps)]));
                 for (number, &dot) in dots.iter().enumerate() {
-                    let key = k.components(&self.block.at(&[&across + number * ACROSS, quad(&steps)]));
+                    let key = k.components(&self.block.at(&[across + number * ACROSS, quad(&steps)]));
                     k.update(dot, |held| asked.iter().zip(key).fold(held, |sum, (asked, key)| sum + asked * key));
                 }
             }
         });
-        let key = first + quad(&across);
+        let key = first + quad(across);
         let score = |(query, dots): (&Query, &[Variable; VECTOR_WIDTH])| {
             let parts = dots.map(|dot| k.get(dot));
             let at = self.at(&query.row, &Index::ZERO, &key.min(&self.op.keys - 1), &Index::ZERO);
@@ -197,12 +198,12 @@ impl Work<'_> {
             k.set(query.peak, &peak);
             k.update(query.total, |total| total * &shrink + added);
             query.sums.iter().for_each(|&sum| k.update(sum, |held| held * &shrink));
-            k.store(&self.weights, &[query.slot.clone(), quad(&self.lane % ACROSS)], &weights);
+            k.store(&self.weights, &[query.slot.clone(), quad(&self.across)], &weights);
         }
     }
 
     fn channel_quad(&self, number: usize) -> Index {
-        &self.lane % ACROSS + number * ACROSS
+        &self.across + number * ACROSS
     }
 
     fn mix(&self, k: &mut KernelBuilder) {
@@ -224,7 +225,7 @@ impl Work<'_> {
     fn store(&self, k: &mut KernelBuilder, result: &Value, first_row: &Index) {
         for query in &self.own {
             let total = k.get(query.total);
-            k.store(&self.figures, &[query.slot.clone(), &self.lane % ACROSS], &total);
+            k.store(&self.figures, &[query.slot.clone(), self.across.clone()], &total);
         }
         k.barrier();
         for query in &self.own {

@@ -3,7 +3,7 @@
 //! A convolution differs only in its left factor's expression. A product with few tiles is split along its depth, and
 //! a second kernel adds the parts.
 
-use super::{FEW_ROWS, begin, quad};
+use super::{FEW_ROWS, begin, quad, seat};
 use weft_compiler::kernel::{VECTOR_WIDTH, Variable, component};
 use weft_compiler::packing::pack_weights;
 use weft_compiler::schedules::tiling::Matrices;
@@ -108,7 +108,8 @@ struct Stage {
     batch: Index,
     first_row: Index,
     first_quad: Index,
-    lane: Index,
+    /// This lane's first row and quad within the tile.
+    seat: [Index; 2],
     lefts: Value,
     rights: Value,
 }
@@ -129,7 +130,7 @@ impl Product<'_> {
             batch: group[1].clone(),
             first_row: &group[2] * rows * SIDE,
             first_quad: &group[3] * quads * SIDE,
-            lane: k.lane(),
+            seat: seat(&mut k, SIDE, SIDE),
             lefts: k.array(ty, &[(rows * SIDE) as u32, DEPTH as u32], true),
             rights: k.array(ty, &[DEPTH as u32, (quads * SIDE * VECTOR_WIDTH) as u32], true),
         };
@@ -165,7 +166,7 @@ impl Product<'_> {
         let mut deliveries = Vec::new();
         for (array, count) in [(&stage.lefts, self.tile.rows / VECTOR_WIDTH), (&stage.rights, self.tile.quads)] {
             for number in 0..count {
-                let (item, across) = (&stage.lane + number * LANES, &array.shape()[1] / VECTOR_WIDTH);
+                let (item, across) = (k.lane() + number * LANES, &array.shape()[1] / VECTOR_WIDTH);
                 let held = k.variable(&Expr::zero(self.left.ty()), true);
                 deliveries.push(Delivery { array: array.clone(), place: [&item / &across, quad(item % across)], held });
             }
@@ -202,12 +203,12 @@ impl Product<'_> {
     fn multiply(&self, k: &mut KernelBuilder, stage: &Stage, sums: &[Variable]) {
         let baked = std::mem::replace(&mut k.largest_baked, i64::MAX);
         k.repeat(&(DEPTH / VECTOR_WIDTH).into(), |k, steps| {
-            let left = |row: usize| k.components(&stage.lefts.at(&[&stage.lane / SIDE + row * SIDE, quad(&steps)]));
+            let left = |row: usize| k.components(&stage.lefts.at(&[&stage.seat[0] + row * SIDE, quad(&steps)]));
             let lefts: Vec<[Expr; VECTOR_WIDTH]> = (0..self.tile.rows).map(left).collect();
             for step in 0..VECTOR_WIDTH {
                 for (sums, left) in sums.chunks(self.tile.quads).zip(&lefts) {
                     for (number, &sum) in sums.iter().enumerate() {
-                        let column = quad(&stage.lane % SIDE + number * SIDE);
+                        let column = quad(&stage.seat[1] + number * SIDE);
                         let right = stage.rights.at(&[&steps * VECTOR_WIDTH + step, column]);
                         k.update(sum, |held| held + right * &left[step]);
                     }
@@ -229,8 +230,8 @@ impl Product<'_> {
         let (rows, columns) = (self.matrices.rows(), self.matrices.columns());
         let unit = if columns.is_multiple_of(VECTOR_WIDTH) { VECTOR_WIDTH } else { 1 };
         let finish = |k: &mut KernelBuilder, number: &Index, part: Index, sum: Expr| {
-            let row = &stage.first_row + &stage.lane / SIDE + number / self.tile.quads * SIDE;
-            let quads = &stage.first_quad + &stage.lane % SIDE + number % self.tile.quads * SIDE;
+            let row = &stage.first_row + &stage.seat[0] + number / self.tile.quads * SIDE;
+            let quads = &stage.first_quad + &stage.seat[1] + number % self.tile.quads * SIDE;
             let (item, items) = (quads * (VECTOR_WIDTH / unit) + part, columns / unit);
             // Tested as expressions, so that the text does not depend on whether the sizes divide.
             let (row_number, item_number) = (k.bind(&row.expr()), k.bind(&item.expr()));

@@ -33,3 +33,11 @@ fn begin(
 fn quad(number: impl Into<Index>) -> Index {
     number.into() * VECTOR_WIDTH + component()
 }
+
+/// This lane's row and column, in a group that stands `across` wide. Every four lanes form a square, so that
+/// neighbours share their reads of both factors.
+fn seat(k: &mut KernelBuilder, down: usize, across: usize) -> [Index; 2] {
+    let (square, corner) = (k.lane() / 4, k.lane() % 4);
+    let (row, column) = (&square / (across / 2) * 2 + &corner / 2, square % (across / 2) * 2 + corner % 2);
+    [k.named(&row, &down.into()), k.named(&column, &across.into())]
+}

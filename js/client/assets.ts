@@ -16,7 +16,8 @@ export function locateAsset(folder: Folder, name: string, beside: () => URL): UR
     return new URL(name + base.search, base);
   }
   try {
-    return beside();
+    // Turbopack puts a look-alike in the URL's place, which has a path and no origin.
+    return resolveLocation(beside());
   } catch (cause) {
     throw new WeftError("asset-unavailable", `This bundle does not know where Weft's files are. ${REMEDY}`, { cause });
   }

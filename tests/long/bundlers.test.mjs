@@ -2,13 +2,14 @@
 
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
-import { cpSync, writeFileSync } from "node:fs";
+import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
 import { stripVTControlCharacters } from "node:util";
 import { chromium } from "playwright-core";
 import { findChromium } from "../../scripts/lib/chromium.mjs";
+import { generated } from "../../scripts/lib/python.mjs";
 import { root } from "../../scripts/lib/shell.mjs";
 import { launch } from "../support/browser.mjs";
 import { assertInstalled, command, install, pageWith, program, shownAt, shownBy } from "../support/installing.mjs";
@@ -43,24 +44,44 @@ async function shownByServer(folder, tool, ...args) {
   }
 }
 
-test("Vite, in development and built", async (t) => {
-  const folder = example(t, "vite");
-  assert.equal(await shownByServer(folder, "vite", "--host", "127.0.0.1"), "2 4 6");
-  command(folder, "npm", "run", "build");
-  assert.equal(await shownBy(join(folder, "dist")), "2 4 6");
-});
+/** Checks an example, and then the same project with a script that uses every entry of the package. */
+async function checkExample(context, name, [file, script], check) {
+  const [folder, decoder] = [example(context, name), join(generated("decoders"), "grouped")];
+  await check(folder, "2 4 6");
+  for (const place of ["decoder", "public/decoder"]) cpSync(decoder, join(folder, place), { recursive: true });
+  cpSync(join(root, "tests/support/entries.mjs"), join(folder, "entries.mjs"));
+  writeFileSync(join(folder, file), script);
+  const text = JSON.parse(readFileSync(join(decoder, "expected.json"), "utf8")).texts[2];
+  await check(folder, JSON.stringify({ kernel: [2], ort: [2, 4, 6], image: [1, 3, 2, 2], audio: 800, text }));
+}
 
-test("webpack", async (t) => {
-  const folder = example(t, "webpack");
-  command(folder, "npm", "run", "build");
-  assert.equal(await shownBy(folder), "2 4 6");
-});
+const MAIN = ["main.js", 'import { show } from "./entries.mjs"; show();'];
+const NEXT_PAGE = [
+  "app/page.jsx",
+  `"use client";
+  import { useEffect } from "react";
+  import { show } from "../entries.mjs";
+  export default function Page() { useEffect(() => void show(), []); return <output />; }`,
+];
 
-test("Next.js, with server rendering", async (t) => {
-  const folder = example(t, "next");
-  command(folder, "npm", "run", "build");
-  assert.equal(await shownByServer(folder, "next", "start", "--hostname", "127.0.0.1", "--port", "0"), "2 4 6");
-});
+test("Vite, in development and built", (t) =>
+  checkExample(t, "vite", MAIN, async (folder, expected) => {
+    assert.equal(await shownByServer(folder, "vite", "--host", "127.0.0.1"), expected);
+    command(folder, "npm", "run", "build");
+    assert.equal(await shownBy(join(folder, "dist")), expected);
+  }));
+
+test("webpack", (t) =>
+  checkExample(t, "webpack", MAIN, async (folder, expected) => {
+    command(folder, "npm", "run", "build");
+    assert.equal(await shownBy(folder), expected);
+  }));
+
+test("Next.js, with server rendering", (t) =>
+  checkExample(t, "next", NEXT_PAGE, async (folder, expected) => {
+    command(folder, "npm", "run", "build");
+    assert.equal(await shownByServer(folder, "next", "start", "--hostname", "127.0.0.1", "--port", "0"), expected);
+  }));
 
 test("a Manifest V3 extension", async (t) => {
   const args = [`--load-extension=${example(t, "extension")}`];

@@ -24,6 +24,7 @@ export class ThreadPool {
     if (!canStartWorkers) return "no worker can be started from here";
     if (globalThis.document) return "a page's own thread may not wait for others. Leave out `worker: false`";
     if (typeof SharedArrayBuffer !== "undefined" && globalThis.crossOriginIsolated !== false) return undefined;
+    if (globalThis.crossOriginIsolated) return "this browser has no SharedArrayBuffer, even on an isolated page";
     return "the page is not cross-origin isolated. Serve it with the headers Cross-Origin-Opener-Policy: same-origin and Cross-Origin-Embedder-Policy: require-corp";
   }
 

@@ -29,8 +29,10 @@ export interface WireTensor {
   /** The bytes are in shared memory, and this counts those that have arrived. */
   filled?: Int32Array;
   handle?: Handle;
-  /** Where a resident tensor is in the CPU's memory, and the axis that is stored first. */
-  placement?: { address: number; leading: number };
+  /** Where a resident tensor is in the CPU's memory. */
+  address?: number;
+  /** The axis that is stored first: 0, except in a key-value cache. */
+  leading?: number;
   layout?: "nchw" | "nhwc";
   /** The bytes are float32 values that stand for a 16-bit float type. */
   widened?: boolean;

@@ -18,14 +18,21 @@ export class ResidentTensor {
   readonly shape: readonly number[];
   readonly dtype: DType;
   /** @internal */
-  readonly placement: WireTensor["placement"];
+  readonly address: number | undefined;
+  /** @internal */
+  readonly leading: number;
   #place: Place | undefined;
 
   /** @internal */
-  constructor(connection: Connection, handle: Handle, { shape, dtype, placement }: Omit<WireTensor, "name">) {
+  constructor(
+    connection: Connection,
+    handle: Handle,
+    { shape, dtype, address, leading = 0 }: Omit<WireTensor, "name">,
+  ) {
     this.shape = shape;
     this.dtype = dtype as DType;
-    this.placement = placement;
+    this.address = address;
+    this.leading = leading;
     this.#place = { connection, handle };
     forgotten.register(this, this.#place, this);
   }
@@ -89,7 +96,7 @@ export class ResidentTensor {
 
   /** Whether both are views of one buffer on the CPU. @internal */
   isIn(other: ResidentTensor): boolean {
-    return this.#place?.connection === other.#place?.connection && this.placement?.address === other.placement?.address;
+    return this.#place?.connection === other.#place?.connection && this.address === other.address;
   }
 
   /** @internal */

@@ -13,8 +13,7 @@ interface Store {
 }
 
 /** A cache is stored with its growing axis first. */
-function inOrder(stored: Uint8Array, { dtype, shape, placement }: ResidentTensor): WeftTensor {
-  const leading = placement?.leading ?? 0;
+function inOrder(stored: Uint8Array, { dtype, shape, leading }: ResidentTensor): WeftTensor {
   const outer = shape.slice(0, leading).reduce((product, size) => product * size, 1);
   const [rows = 0, width] = [shape[leading], internal.byteLengthOf(dtype, shape.slice(leading + 1))];
   const bytes = new Uint8Array(outer * rows * width);
@@ -40,7 +39,7 @@ export class Caches {
   readonly #stores = new Map<string, Store>();
 
   adopt(name: string, resident: ResidentTensor, { memory }: Model["caches"]): Tensor {
-    const [known, address] = [this.#stores.get(name), resident.placement?.address];
+    const [known, address] = [this.#stores.get(name), resident.address];
     const length = internal.byteLengthOf(resident.dtype, resident.shape);
     const grown = known?.resident?.isIn(resident) && known;
     if (grown) void grown.resident?.dispose();

@@ -189,7 +189,8 @@ export class InferenceSession {
         : deliver(name, fromWeft(result), given.get(name));
     const tensors = Object.entries(results).map(([name, result]) => [name, output(name, result)] as const);
     for (const [, { onDevice }] of keep.length > 0 && this.model.runtime.connection().isLocal ? tensors : [])
-      if (onDevice) onDevice.buffer = await onDevice.resident?.gpuBuffer().catch(() => undefined);
+      if (onDevice?.resident?.leading === 0)
+        onDevice.buffer = await onDevice.resident.gpuBuffer().catch(() => undefined);
     return Object.fromEntries(tensors);
   }
 

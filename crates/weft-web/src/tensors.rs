@@ -83,13 +83,13 @@ pub fn feeds(wires: &JsValue, residents: &Residents) -> Result<Vec<Feed>> {
 
 /// A resident tensor goes without its bytes.
 pub fn to_wire(name: &str, array: &Array) -> JsValue {
-    let (bytes, placement) = match &array.contents {
+    let (bytes, address) = match &array.contents {
         Contents::Host(bytes) => (JsBytes::of(Bytes::Host(&**bytes)).whole().into(), None),
         Contents::Resident(buffer) => {
-            let address = CpuDevice::of(&buffer.context).and_then(|cpu| cpu.address(buffer.id));
-            (JsValue::UNDEFINED, address.map(|address| object! { "address": address, "leading": array.leading as u32 }))
+            (JsValue::UNDEFINED, CpuDevice::of(&buffer.context).and_then(|cpu| cpu.address(buffer.id)))
         }
     };
-    let shape = list(array.shape.iter().map(|&size| size as u32));
-    object! { "name": name, "dtype": array.dtype.name(), "shape": shape, "bytes": bytes, "placement": placement }
+    let (dtype, shape, leading) =
+        (array.dtype.name(), list(array.shape.iter().map(|&size| size as u32)), array.leading as u32);
+    object! { "name": name, "dtype": dtype, "shape": shape, "bytes": bytes, "address": address, "leading": leading }
 }

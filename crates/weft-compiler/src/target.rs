@@ -1,7 +1,7 @@
 //! What the compiler needs to know of a back end.
 
-use crate::Kernel;
-use weft_ir::{Expr, Node, Result, Symbols, Value};
+use crate::{Kernel, KernelBuilder};
+use weft_ir::{Combine, Expr, Node, Result, Symbols, Value};
 
 /// How a target wants its kernels spelled.
 #[derive(Clone, Copy)]
@@ -17,6 +17,8 @@ pub struct Dialect {
     /// Whether the printer has a vector form of this operation on 32-bit or bool operands. If not, it is computed a
     /// component at a time.
     pub has_vector_form: fn(&Expr) -> bool,
+    /// The target's own [`crate::schedules::rows::Team::share`] for so many lanes, if it has one for this type.
+    pub share: fn(&mut KernelBuilder, u32, Combine, &Expr) -> Option<Expr>,
 }
 
 impl Dialect {

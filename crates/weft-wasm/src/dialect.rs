@@ -3,7 +3,8 @@
 use weft_compiler::{Dialect, approximate};
 use weft_ir::{Binary, Expr, ExprKind, Type, Unary};
 
-pub const DIALECT: Dialect = Dialect { lanes: 1, byte_addresses: true, most_operands: 256, expand, has_vector_form };
+pub const DIALECT: Dialect =
+    Dialect { lanes: 1, byte_addresses: true, most_operands: 256, expand, has_vector_form, share: |_, _, _, _| None };
 
 /// The intrinsic that multiplies the int16 halves of two vectors of words, and adds each word's two products.
 pub const DOT_PAIRS: &str = "dot_pairs";

@@ -2,6 +2,7 @@
 
 mod appends;
 mod attention;
+mod bytes;
 mod columns;
 mod convolution;
 mod epilogues;
@@ -32,6 +33,9 @@ fn optimise_within(mut graph: Graph, target: &dyn Target, constants: &mut Consta
     let dialect = target.dialect();
     expand(&mut graph, constants, &|node, constants| Ok(convolution::lower(node, constants, dialect)))?;
     views::dissolve(&mut graph, constants);
+    if !dialect.is_serial() {
+        bytes::expose(&mut graph);
+    }
     inline::inline(&mut graph, constants, dialect, Reach::Maps);
     epilogues::fuse(&mut graph, constants, dialect);
     views::dissolve(&mut graph, constants);

@@ -123,10 +123,13 @@ impl Team {
         self.share(k, combine, &own)
     }
 
-    /// Combines one value from each lane, in two rounds through shared memory.
+    /// Combines one value from each lane, in two rounds through shared memory. In a loop, a barrier must follow.
     pub fn share(self, k: &mut KernelBuilder, combine: Combine, own: &Expr) -> Expr {
         if self.size == 1 {
             return own.clone();
+        }
+        if let Some(shared) = (k.dialect.share)(k, self.size, combine, own) {
+            return shared;
         }
         let (side, lane) = (1 << (self.size.ilog2() / 2), k.lane());
         let (all, partial) = (k.array(own.ty(), &[self.size], true), k.array(own.ty(), &[side], true));

@@ -95,14 +95,13 @@ fn dequantise_linear(node: &Node, graph: &mut Builder) -> Result<Value> {
 /// The uint8 tensor, its scale and its zero point.
 pub fn dynamically_quantised(x: &Value, graph: &mut Builder) -> Result<[Value; 3]> {
     // By rows first, which many groups can share.
-    let (last, all): (Vec<usize>, Vec<usize>) = (x.rank().checked_sub(1).into_iter().collect(), (0..x.rank()).collect());
-    let mut extreme = |combine: Combine| {
-        let rows = graph.reduce_axes(DType::F32, x.shape(), &last, combine, |at| x.at(at))?;
-        let whole = graph.reduce_axes(DType::F32, rows.shape(), &all, combine, |at| rows.at(at))?;
-        Ok(whole.at(&vec![Index::ZERO; x.rank()]).binary(combine.binary(), &0.into()))
-    };
-    let (low, high): (Result<Expr>, Result<Expr>) = (extreme(Combine::Min), extreme(Combine::Max));
-    let (low, high) = (low?, high?);
+    let last: Vec<usize> = x.rank().checked_sub(1).into_iter().collect();
+    let [lows, highs] = [Combine::Min, Combine::Max].map(|combine| graph.reduce_axes(DType::F32, x.shape(), &last, combine, |at| x.at(at)));
+    let (lows, highs) = (lows?, highs?);
+    let reaches = graph.reduce(DType::F32, &list![2], lows.shape(), Combine::Max, |side, row| {
+        side[0].equal(0).select(-lows.at(row), highs.at(row))
+    })?;
+    let (low, high) = (-reaches.at(&list![0]).max(0), reaches.at(&list![1]).max(0));
     let step = high.equal(&low).select(1, (&high - &low) / 255.0);
     let pair = graph.generate(DType::F32, &list![2], |at| at[0].equal(0).select(&step, (-low / &step).clamp(0, 255).round()))?;
     let (scale, zero) = (pair.at(&list![0]), pair.at(&list![1]));

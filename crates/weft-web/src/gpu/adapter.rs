@@ -1,7 +1,7 @@
 //! Finds an adapter and opens its device, or says why there is none.
 
 use super::api;
-use crate::js::{field, list, number, object, record, settled, text};
+use crate::js::{field, list, number, object, record, settled, text, texts};
 use wasm_bindgen::prelude::*;
 use weft_ir::{Code, Result, bail, ensure};
 
@@ -18,8 +18,11 @@ const LIMITS: [&str; 9] = [
     "maxComputeWorkgroupSizeZ",
 ];
 
-/// Weft's own kernels need none of them. The last two are for a user's.
+/// Weft's own kernels need none of them. Half precision is for a user's.
 const FEATURES: [&str; 3] = ["timestamp-query", "shader-f16", "subgroups"];
+
+/// A feature of the browser's WGSL, which a device is not asked for.
+pub const PACKED_DOT: &str = "packed_4x8_integer_dot_product";
 
 pub struct Opened {
     pub device: api::Device,
@@ -35,10 +38,9 @@ pub async fn open(options: &JsValue, allows_software: bool) -> Result<Opened> {
         let description = describe(&field(&lent, "adapterInfo"), &lent, options);
         return Ok(Opened { device: lent.unchecked_into(), is_lent: true, description });
     }
-    let global = js_sys::global();
-    let gpu: api::Gpu = field(&field(&global, "navigator"), "gpu").unchecked_into();
+    let gpu: api::Gpu = navigator_gpu().unchecked_into();
     if gpu.is_undefined() {
-        let is_insecure = field(&global, "isSecureContext").as_bool() == Some(false);
+        let is_insecure = field(&js_sys::global(), "isSecureContext").as_bool() == Some(false);
         ensure!(
             !is_insecure,
             WebGpuUnavailable,
@@ -61,10 +63,15 @@ pub async fn open(options: &JsValue, allows_software: bool) -> Result<Opened> {
     let description = describe(&field(&adapter, "info"), &adapter, options);
     let is_useful = allows_software || !field(&description, "software").is_truthy();
     ensure!(is_useful, WebGpuUnavailable, "WebGPU's only adapter is software, which is slower than the wasm back end");
-    let wanted = object! { "requiredLimits": field(&description, "limits"), "requiredFeatures": field(&description, "features") };
+    let features = texts(&field(&description, "features")).into_iter().filter(|name| name != PACKED_DOT);
+    let wanted = object! { "requiredLimits": field(&description, "limits"), "requiredFeatures": list(features) };
     let device =
         settled(adapter.request_device(&wanted), Code::WebGpuUnavailable, "the adapter gave no device").await?;
     Ok(Opened { device: device.unchecked_into(), is_lent: false, description })
+}
+
+fn navigator_gpu() -> JsValue {
+    field(&field(&js_sys::global(), "navigator"), "gpu")
 }
 
 /// `owner` is an adapter or a device.
@@ -73,10 +80,11 @@ fn describe(info: &JsValue, owner: &JsValue, options: &JsValue) -> JsValue {
         let offered = number(&field(owner, "limits"), name).unwrap_or(0.0);
         (name, number(&field(options, "limits"), name).map_or(offered, |forced| forced.min(offered)).into())
     };
-    let (offered, allowed): (api::Features, _) =
-        (field(owner, "features").unchecked_into(), field(options, "features"));
+    let offered = [field(owner, "features"), field(&navigator_gpu(), "wgslLanguageFeatures")];
+    let allowed = field(options, "features");
     let is_usable = |name: &&str| {
-        offered.has(name) && (allowed.is_undefined() || crate::js::texts(&allowed).iter().any(|one| one == name))
+        offered.iter().any(|set| set.is_object() && set.unchecked_ref::<api::Features>().has(name))
+            && (allowed.is_undefined() || texts(&allowed).iter().any(|one| one == name))
     };
     let [vendor, architecture, description] =
         ["vendor", "architecture", "description"].map(|name| text(info, name).unwrap_or_default());
@@ -89,7 +97,7 @@ fn describe(info: &JsValue, owner: &JsValue, options: &JsValue) -> JsValue {
         "architecture": architecture,
         "description": description,
         "software": is_software,
-        "features": list(FEATURES.into_iter().filter(is_usable)),
+        "features": list(FEATURES.into_iter().chain([PACKED_DOT]).filter(is_usable)),
         "limits": record(&LIMITS.map(limit)),
     }
 }

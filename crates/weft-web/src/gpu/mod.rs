@@ -76,14 +76,16 @@ impl GpuDevice {
         let piece_bytes = limit("maxBufferSize").min(limit("maxStorageBufferBindingSize")).min(1 << 31) / 16 * 16;
         let limits = Limits { piece_bytes, groups_per_axis: limit("maxComputeWorkgroupsPerDimension") as u32 };
         let storage_buffers = limit("maxStorageBuffersPerShaderStage") as usize;
-        let target = Gpu { storage_buffers, shared_bytes: limit("maxComputeWorkgroupStorageSize") as u32 };
+        let has = |feature: &str| texts(&field(&description, "features")).iter().any(|name| name == feature);
+        let shared_bytes = limit("maxComputeWorkgroupStorageSize") as u32;
+        let (has_subgroups, has_packed_dot) = (has("subgroups"), has(adapter::PACKED_DOT));
+        let target = Gpu { storage_buffers, shared_bytes, has_subgroups, has_packed_dot };
         let is_enough = piece_bytes > 0
             && limits.groups_per_axis > 0
             && storage_buffers >= 4
             && limit("maxComputeInvocationsPerWorkgroup") >= 256;
         ensure!(is_enough, WebGpuUnavailable, "the GPU's limits are too low. Use the wasm back end");
-        let (stream, has_timestamps) =
-            (Stream::new(device), texts(&field(&description, "features")).iter().any(|name| name == "timestamp-query"));
+        let (stream, has_timestamps) = (Stream::new(device), has("timestamp-query"));
         let fault = stream.device.create_buffer(&crate::js::object! { "size": 4, "usage": STORAGE });
         let (pipelines, buffers, kernels, lists, queries) = Default::default();
         Ok((

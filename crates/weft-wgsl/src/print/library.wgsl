@@ -35,6 +35,8 @@ fn rem_f32(a: f32, b: f32) -> f32 {
   return bitcast<f32>(size | (bitcast<u32>(a) & 0x80000000u));
 }
 
+fn dot_bytes(a: i32, b: i32) -> i32 { return dot4I8Packed(u32(a), u32(b)); }
+
 fn div_i32(a: i32, b: i32) -> i32 { return select(a / b, 0i, b == 0i); }
 
 fn div_u32(a: u32, b: u32) -> u32 { return select(a / b, 0u, b == 0u); }

@@ -55,7 +55,7 @@ pub fn print(kernel: &Kernel, spans: &Spans) -> Result<Shader> {
     let parameters: Vec<String> = (0..kernel.parameters.len()).map(|number| format!("p{number}: i32")).collect();
     let text = format!(
         "// {name}
-struct Parameters {{ {parameters} }}
+{directives}struct Parameters {{ {parameters} }}
 @group(0) @binding(0) var<uniform> p: Parameters;
 {declarations}{library}@compute @workgroup_size({lanes})
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, @builtin(local_invocation_index) local: u32) {{
@@ -65,6 +65,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, 
 {locals}{body}}}
 ",
         name = kernel.name,
+        directives = if body.contains("subgroup") { "enable subgroups;\n" } else { "" },
         parameters = parameters.join(", "),
         declarations = memories.declarations,
         library = library::definitions(&body),

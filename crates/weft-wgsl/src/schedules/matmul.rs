@@ -3,11 +3,13 @@
 //! A convolution differs only in its left factor's expression. A product with few tiles is split along its depth, and
 //! a second kernel adds the parts.
 
+use super::bytes::{self, Bytes};
 use super::{FEW_ROWS, begin, quad, seat};
+use crate::Gpu;
 use weft_compiler::kernel::{VECTOR_WIDTH, Variable, component};
 use weft_compiler::packing::pack_weights;
 use weft_compiler::schedules::tiling::Matrices;
-use weft_compiler::{Dialect, IsConstant, Kernel, KernelBuilder, Tuning, schedules};
+use weft_compiler::{Dialect, IsConstant, Kernel, KernelBuilder, Target, Tuning, schedules};
 use weft_ir::{Combine, Dim, Expr, Index, MatMul, Node, Op, Reduce, Result, Symbols, Value};
 use weft_ir::{axes, element_count, flatten, unflatten};
 
@@ -60,30 +62,34 @@ pub fn prepare(node: Node, is_constant: IsConstant) -> Vec<Node> {
     packed.flatten().unwrap_or_else(|| vec![node])
 }
 
-pub fn variant(result: &Value, op: &MatMul, symbols: &Symbols, tuning: Tuning) -> u32 {
+fn as_bytes(gpu: &Gpu, result: &Value, op: &MatMul) -> Option<[Bytes; 2]> {
+    gpu.has_packed_dot.then(|| Bytes::of(result, op)).flatten()
+}
+
+pub fn variant(gpu: &Gpu, result: &Value, op: &MatMul, symbols: &Symbols, tuning: Tuning) -> u32 {
     let (matrices, size) =
         (Matrices::new(result, op.right.uses()), |size: &Dim| size.try_evaluate(symbols).unwrap_or(1));
     let groups =
         |tile: Tile| tile.counts(&matrices).iter().fold(1, |count: i64, extent| count.saturating_mul(size(extent)));
     let depth = size(&element_count(&op.depth));
+    let steps = depth / as_bytes(gpu, result, op).map_or(1, |_| bytes::PER_WORD as i64);
     // A large tile does the work of four small ones in the time of three.
     let is_busy = tuning == Tuning::LargeTiles || groups(LARGE) >= BUSY_GROUPS * 3 / 8;
     let is_large = is_busy && tuning != Tuning::SmallTiles && groups(LARGE).saturating_mul(3) <= groups(SMALL);
     match () {
         _ if size(&matrices.rows()) <= FEW_ROWS && depth >= DEPTH as i64 => 0,
         _ if is_large => 3,
-        _ if tuning == Tuning::Balanced && groups(SMALL) < BUSY_GROUPS / 2 && depth >= 4 * SHORTEST_PART as i64 => 1,
+        _ if tuning == Tuning::Balanced && groups(SMALL) < BUSY_GROUPS / 2 && steps >= 4 * SHORTEST_PART as i64 => 1,
         _ => 2,
     }
 }
 
-pub fn kernels(dialect: Dialect, result: &Value, op: &MatMul, variant: u32) -> Result<Vec<Kernel>> {
+pub fn kernels(gpu: &Gpu, result: &Value, op: &MatMul, variant: u32) -> Result<Vec<Kernel>> {
     let (tile, is_split) = VARIANTS[variant as usize - 1];
-    let (matrices, ty) = (Matrices::new(result, op.right.uses()), op.left.ty());
-    let wanted = Dim::from(BUSY_GROUPS).div_ceil(element_count(&tile.counts(&matrices)).max(1));
-    let parts = wanted.min(element_count(&op.depth) / SHORTEST_PART).max(1);
-    let (left, right) = (op.left.with_flat_loads(), matrices.overshooting(&op.right, VECTOR_WIDTH));
-    let product = Product { matrices, tile, depth: &op.depth, left, right };
+    let (dialect, ty) = (gpu.dialect(), op.left.ty());
+    let product = Product::new(result, op, tile, as_bytes(gpu, result, op));
+    let wanted = Dim::from(BUSY_GROUPS).div_ceil(element_count(&tile.counts(&product.matrices)).max(1));
+    let parts = wanted.min(element_count(&product.depth) / SHORTEST_PART).max(1);
     if !is_split {
         return Ok(vec![product.kernel(dialect, result, None, &op.epilogue.with_flat_loads())]);
     }
@@ -98,9 +104,18 @@ pub fn kernels(dialect: Dialect, result: &Value, op: &MatMul, variant: u32) -> R
 struct Product<'a> {
     matrices: Matrices<'a>,
     tile: Tile,
-    depth: &'a [Dim],
+    depth: Vec<Dim>,
     left: Expr,
     right: Expr,
+    /// Set where the factors are words of bytes.
+    zero_points: Option<ZeroPoints>,
+}
+
+struct ZeroPoints {
+    left: Expr,
+    right: Expr,
+    /// The depth in bytes.
+    steps: Dim,
 }
 
 /// Where a group's tile lies, and the two arrays that hold a stretch of its factors.
@@ -119,9 +134,38 @@ struct Delivery {
     array: Value,
     place: [Index; 2],
     held: Variable,
+    /// Of words, the sums of all the bytes that have been at that place.
+    tally: Option<Variable>,
 }
 
-impl Product<'_> {
+impl Delivery {
+    fn store(&self, k: &mut KernelBuilder, variable: Variable) {
+        let vector = k.get(variable);
+        k.store(&self.array, &self.place, &vector);
+    }
+
+    fn tally_bytes(&self, k: &mut KernelBuilder) {
+        if let Some(tally) = self.tally {
+            let sums = bytes::dot(k, &self.array.at(&self.place), &bytes::ONES.into());
+            k.update(tally, |held| held + sums);
+        }
+    }
+}
+
+impl<'a> Product<'a> {
+    fn new(result: &'a Value, op: &MatMul, tile: Tile, bytes: Option<[Bytes; 2]>) -> Product<'a> {
+        let (matrices, steps) = (Matrices::new(result, op.right.uses()), element_count(&op.depth));
+        let placed = |[left, right]: [Expr; 2]| (left.with_flat_loads(), matrices.overshooting(&right, VECTOR_WIDTH));
+        let Some(bytes) = bytes else {
+            let (left, right) = placed([op.left.clone(), op.right.clone()]);
+            return Product { matrices, tile, depth: op.depth.clone(), left, right, zero_points: None };
+        };
+        let (depth, (left, right)) = (vec![steps.div_ceil(bytes::PER_WORD)], placed(bytes.each_ref().map(Bytes::zero)));
+        let zero_points = Some(ZeroPoints { left, right, steps });
+        let (left, right) = placed(bytes.map(|factor| factor.words(result, &op.depth)));
+        Product { matrices, tile, depth, left, right, zero_points }
+    }
+
     fn kernel(&self, dialect: Dialect, target: &Value, parts: Option<&Dim>, epilogue: &Expr) -> Kernel {
         let (Tile { rows, quads }, ty) = (self.tile, self.left.ty());
         let groups = [&[parts.unwrap_or(&Dim::ONE).clone()], &self.tile.counts(&self.matrices)[..]].concat();
@@ -138,7 +182,7 @@ impl Product<'_> {
         let deliveries = self.deliveries(&mut k, &stage);
 
         // Each round fetches the next stretch before it multiplies the last, which hides the wait for memory.
-        let stretches = element_count(self.depth).div_ceil(DEPTH);
+        let stretches = element_count(&self.depth).div_ceil(DEPTH);
         let each = stretches.div_ceil(&groups[0]);
         let (first, count) = (&group[0] * &each, each.min(&stretches - &group[0] * &each));
         k.repeat(&(&count + 1), |k, round| {
@@ -146,14 +190,21 @@ impl Product<'_> {
                 let stretch = k.named(&(&first + &round), &stretches);
                 self.fetch(k, &stage, &deliveries, &stretch);
             });
-            k.when(&Index::ZERO.less(&round), |k| self.multiply(k, &stage, &sums));
+            k.when(&Index::ZERO.less(&round), |k| {
+                self.multiply(k, &stage, &sums);
+                deliveries.iter().for_each(|delivery| delivery.tally_bytes(k));
+            });
             k.barrier();
-            for Delivery { array, place, held } in &deliveries {
-                let vector = k.get(*held);
-                k.store(array, place, &vector);
-            }
+            deliveries.iter().for_each(|delivery| delivery.store(k, delivery.held));
             k.barrier();
         });
+        if let Some(zero_points) = &self.zero_points {
+            for delivery in &deliveries {
+                delivery.tally.into_iter().for_each(|tally| delivery.store(&mut k, tally));
+            }
+            k.barrier();
+            self.centre(&mut k, &stage, &sums, zero_points, &group[0]);
+        }
 
         self.each_sum(&mut k, &stage, &sums, epilogue, &|k, row, column, sum| {
             let at = self.matrices.at(&stage.batch, row, column, &[]);
@@ -167,8 +218,10 @@ impl Product<'_> {
         for (array, count) in [(&stage.lefts, self.tile.rows / VECTOR_WIDTH), (&stage.rights, self.tile.quads)] {
             for number in 0..count {
                 let (item, across) = (k.lane() + number * LANES, &array.shape()[1] / VECTOR_WIDTH);
-                let held = k.variable(&Expr::zero(self.left.ty()), true);
-                deliveries.push(Delivery { array: array.clone(), place: [&item / &across, quad(item % across)], held });
+                let mut zeros = || k.variable(&Expr::zero(self.left.ty()), true);
+                let (held, tally) = (zeros(), self.zero_points.is_some().then(zeros));
+                let place = [&item / &across, quad(item % across)];
+                deliveries.push(Delivery { array: array.clone(), place, held, tally });
             }
         }
         deliveries
@@ -176,8 +229,8 @@ impl Product<'_> {
 
     /// Rows and columns past the end repeat the last, and steps past the end are zeros.
     fn fetch(&self, k: &mut KernelBuilder, stage: &Stage, deliveries: &[Delivery], stretch: &Index) {
-        let (matrices, depth) = (&self.matrices, element_count(self.depth));
-        for Delivery { array, place: [down, across], held } in deliveries {
+        let (matrices, depth) = (&self.matrices, element_count(&self.depth));
+        for Delivery { array, place: [down, across], held, .. } in deliveries {
             let (factor, row, column, step) = if *array == stage.lefts {
                 let steps = k.named(
                     &(stretch * (DEPTH / VECTOR_WIDTH) + across / VECTOR_WIDTH),
@@ -194,7 +247,7 @@ impl Product<'_> {
                     k.named(&(stretch * DEPTH + down), &(depth.div_ceil(DEPTH) * DEPTH)),
                 )
             };
-            let element = factor.at(&matrices.at(&stage.batch, &row, &column, &unflatten(&step, self.depth)));
+            let element = factor.at(&matrices.at(&stage.batch, &row, &column, &unflatten(&step, &self.depth)));
             k.set(*held, &step.less(&depth).when(element, 0));
         }
     }
@@ -210,12 +263,44 @@ impl Product<'_> {
                     for (number, &sum) in sums.iter().enumerate() {
                         let column = quad(&stage.seat[1] + number * SIDE);
                         let right = stage.rights.at(&[&steps * VECTOR_WIDTH + step, column]);
-                        k.update(sum, |held| held + right * &left[step]);
+                        let term = match self.zero_points {
+                            Some(_) => bytes::dot(k, &right, &left[step]),
+                            None => right * &left[step],
+                        };
+                        k.update(sum, |held| held + term);
                     }
                 }
             }
         });
         k.largest_baked = baked;
+    }
+
+    /// Takes the zero points out of the sums, once the two arrays hold the lanes' tallies.
+    fn centre(&self, k: &mut KernelBuilder, stage: &Stage, sums: &[Variable], zero_points: &ZeroPoints, part: &Index) {
+        let (matrices, steps) = (&self.matrices, part.equal(0).select(&zero_points.steps, 0));
+        let total = |k: &mut KernelBuilder, count: usize, tally: &dyn Fn(Index) -> Expr| {
+            let total = k.variable(&0.into(), true);
+            k.repeat(&count.into(), |k, step| k.update(total, |held| held + tally(step)));
+            k.get(total)
+        };
+        let columns = |number: usize| {
+            let own = &stage.seat[1] + number * SIDE;
+            let column = quad(k.clamped(&(&stage.first_quad + &own), &matrices.columns().div_ceil(VECTOR_WIDTH)));
+            let zero = k.bind(&zero_points.right.at(&matrices.at(&stage.batch, &Index::ZERO, &column, &[])));
+            (total(k, DEPTH, &|step| stage.rights.at(&[step, quad(&own)])), zero)
+        };
+        let columns: Vec<(Expr, Expr)> = (0..self.tile.quads).map(columns).collect();
+        for (number, sums) in sums.chunks(self.tile.quads).enumerate() {
+            let own = &stage.seat[0] + number * SIDE;
+            let row = k.clamped(&(&stage.first_row + &own), &matrices.rows());
+            let zero = zero_points.left.at(&matrices.at(&stage.batch, &row, &Index::ZERO, &[]));
+            let tallies = total(k, DEPTH / VECTOR_WIDTH, &|steps| stage.lefts.at(&[own.clone(), quad(steps)]));
+            let [a, b, c, d] = k.components(&tallies);
+            let codes = a + b + c + d;
+            for (&sum, (column_codes, column_zero)) in sums.iter().zip(&columns) {
+                k.update(sum, |held| bytes::centred_sum(held, [&codes, column_codes], [&zero, column_zero], &steps));
+            }
+        }
     }
 
     /// Visits the sums that lie within the result, with their rows and columns.

@@ -1,8 +1,10 @@
-//! The schedules that are tuned for GPUs. None needs an optional feature or more than the default limits.
+//! The schedules that are tuned for GPUs. Each has a form for the default limits and no optional feature.
 
 pub mod attention;
+mod bytes;
 pub mod matmul;
 pub mod one_row;
+pub mod subgroups;
 
 use weft_compiler::kernel::{VECTOR_WIDTH, component};
 use weft_compiler::{Dialect, KernelBuilder};

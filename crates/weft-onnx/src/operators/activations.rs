@@ -56,7 +56,8 @@ impl Activation {
     /// `parameter` is asked for each one that the function takes, with its number and its default.
     pub fn named(name: &str, parameter: &mut dyn FnMut(usize, f32) -> Result<f32>) -> Result<Activation> {
         let found = ACTIVATIONS.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name));
-        let (_, defaults, formula) = found.ok_or_else(|| error!(Unsupported, "Weft lacks the activation \"{name}\""))?;
+        let (_, defaults, formula) =
+            found.ok_or_else(|| error!(Unsupported, "Weft lacks the activation \"{name}\""))?;
         let mut parameters = [0.0; 2];
         for (number, &default) in defaults.iter().enumerate() {
             parameters[number] = parameter(number, default)?;

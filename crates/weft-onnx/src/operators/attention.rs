@@ -47,7 +47,8 @@ impl Heads<'_> {
 
     /// `[batch, heads, queries, keys]`, times the node's scale.
     pub fn scores(&self, node: &Node, graph: &mut Builder) -> Result<Value> {
-        let ([query, key, value], ranks) = ([self.query, self.key, self.value].map(Value::shape), [self.query, self.key, self.value].map(Value::rank));
+        let ([query, key, value], ranks) =
+            ([self.query, self.key, self.value].map(Value::shape), [self.query, self.key, self.value].map(Value::rank));
         ensure!(ranks == [4; 3], WrongShape, "queries, keys and values need 4 axes");
         for (own, due) in [(&key[0], &query[0]), (&key[3], &query[3])].into_iter().chain(value[..3].iter().zip(key)) {
             graph.same_extent(own, due, "the axes of queries, keys and values")?;
@@ -96,9 +97,10 @@ fn attention(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
     let scores = heads.scores(node, graph)?;
     let (capped, shape) = (soft_capped(node, &scores, graph)?, scores.shape());
 
-    let mask = node.optional(3).filter(|mask| mask.rank() > 0).map(|mask| {
-        graph.broadcast_to(mask, &replaced(shape, 3, &mask.shape()[mask.rank() - 1]))
-    });
+    let mask = node
+        .optional(3)
+        .filter(|mask| mask.rank() > 0)
+        .map(|mask| graph.broadcast_to(mask, &replaced(shape, 3, &mask.shape()[mask.rank() - 1])));
     let (mask, lengths) = (mask.transpose()?, node.optional_shaped(6, &shape[..1], graph)?);
     let behind = node.int_or("left_window_size", -1)?.min(1 << 30);
     let ahead = if node.flag_or("is_causal", false)? { 0 } else { node.int_or("right_window_size", -1)?.min(1 << 30) };
@@ -149,7 +151,12 @@ pub fn rotated(
     graph: &mut Builder,
 ) -> Result<Value> {
     let width = &x.shape()[3];
-    graph.require((pairs * 2).less_equal(width), Code::WrongShape, "{} pairs do not fit a head of {}", &[pairs, width])?;
+    graph.require(
+        (pairs * 2).less_equal(width),
+        Code::WrongShape,
+        "{} pairs do not fit a head of {}",
+        &[pairs, width],
+    )?;
     graph.generate(x.dtype(), x.shape(), |at| {
         let (channel, partner) = (&at[3], |channel: Index| x.at(&replaced(at, 3, channel)));
         let (pair, turned) = if is_interleaved {
@@ -176,7 +183,8 @@ fn rotary_embedding(node: &Node, graph: &mut Builder) -> Result<Value> {
     let tables = [cosines?, sines?];
     let angle = |batch: &Index, place: &Index, pair: &Index| {
         let token = list![batch, place];
-        let row = positions.as_ref().map_or(token.clone(), |positions| vec![positions.at(&token).checked(&rows[0], fault)]);
+        let row =
+            positions.as_ref().map_or(token.clone(), |positions| vec![positions.at(&token).checked(&rows[0], fault)]);
         tables.each_ref().map(|table| table.at(&list![..row, pair]))
     };
     let result = rotated(&x, &pairs, node.flag_or("interleaved", false)?, &angle, graph)?;

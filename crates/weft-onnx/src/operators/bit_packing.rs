@@ -18,7 +18,8 @@ struct Digits {
 
 impl Digits {
     fn of(node: &Node) -> Result<Digits> {
-        let radix = if node.has("bits") { 1 << node.count_or("bits", None)?.min(9) } else { node.count_or("radix", None)? };
+        let radix =
+            if node.has("bits") { 1 << node.count_or("bits", None)?.min(9) } else { node.count_or("radix", None)? };
         let count = node.count_or("group_size", Some(1))?;
         let numbers = radix.checked_pow(count as u32).filter(|_| (2..=256).contains(&radix));
         let numbers = numbers.ok_or_else(|| error!(InvalidModel, "{count} digits of radix {radix} are not allowed"))?;
@@ -30,7 +31,8 @@ impl Digits {
     }
 
     fn place_value(&self, digit: &Index) -> Expr {
-        (1..self.count).fold(Expr::from(1i64), |others, place| digit.equal(place).select(self.radix.pow(place as u32), others))
+        (1..self.count)
+            .fold(Expr::from(1i64), |others, place| digit.equal(place).select(self.radix.pow(place as u32), others))
     }
 }
 
@@ -38,10 +40,16 @@ fn pack(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (x, digits, dtype) = (node.input(0)?, Digits::of(node)?, node.dtype_or("output_type", DType::U8)?);
     let axis = node.axis_or(-1, x.rank())?;
     let (length, numbers) = (&x.shape()[axis], x.shape()[axis].div_ceil(digits.count));
-    let all = graph.reduce(DType::I64, &replaced(x.shape(), axis, &numbers), &list![digits.count], Combine::Sum, |at, digit| {
-        let place = &at[axis] * digits.count + &digit[0];
-        digits.place_value(&digit[0]) * place.less(length).when(x.at(&replaced(at, axis, &place)), 0)
-    })?;
+    let all = graph.reduce(
+        DType::I64,
+        &replaced(x.shape(), axis, &numbers),
+        &list![digits.count],
+        Combine::Sum,
+        |at, digit| {
+            let place = &at[axis] * digits.count + &digit[0];
+            digits.place_value(&digit[0]) * place.less(length).when(x.at(&replaced(at, axis, &place)), 0)
+        },
+    )?;
     let shape = replaced(x.shape(), axis, digits.words(length, dtype.bits()));
     graph.reduce(dtype, &shape, &list![dtype.bits()], Combine::Sum, |at, bit| {
         let place = &at[axis] * dtype.bits() + &bit[0];
@@ -60,7 +68,8 @@ fn unpack(node: &Node, graph: &mut Builder) -> Result<Value> {
         (x.at(&replaced(at, axis, &place / word_bits)) >> (&place % word_bits) & 1).cast(Type::I64) << &bit[0]
     })?;
     graph.generate(DType::U8, &replaced(x.shape(), axis, length), |at| {
-        all.at(&replaced(at, axis, &at[axis] / digits.count)) / digits.place_value(&(&at[axis] % digits.count)) % digits.radix
+        all.at(&replaced(at, axis, &at[axis] / digits.count)) / digits.place_value(&(&at[axis] % digits.count))
+            % digits.radix
     })
 }
 
@@ -71,13 +80,16 @@ fn dequantise_blocks(node: &Node, graph: &mut Builder) -> Result<Value> {
         Some(&[bits @ (b'4' | b'5' | b'8'), b'_', kind @ (b'0' | b'1')]) => (i64::from(bits - b'0'), kind == b'1'),
         _ => bail!(Unsupported, "Weft lacks the format \"{format}\". Use one of gguf:q4_0 to gguf:q8_1"),
     };
-    let (shape, header) = (crate::weights::dims(node.ints("shape")?.unwrap_or_default()), if has_second { 4 } else { 2 });
+    let (shape, header) =
+        (crate::weights::dims(node.ints("shape")?.unwrap_or_default()), if has_second { 4 } else { 2 });
     let (blocks, size) = (element_count(&shape) / 32, header + 4 * bits);
     let bytes = graph.reshape(node.input(0)?, &list![blocks, size])?;
     let dtype = node.dtype_or("output_dtype", DType::F32)?;
     let values = graph.generate(dtype, &list![blocks, 32], |at| {
         let byte = |place: Index| bytes.at(&list![at[0], place]);
-        let half = |place: i64| codec::decode(DType::F16, &(byte(place.into()) | byte((place + 1).into()) << 8).cast(Type::U32));
+        let half = |place: i64| {
+            codec::decode(DType::F16, &(byte(place.into()) | byte((place + 1).into()) << 8).cast(Type::U32))
+        };
         if bits == 8 {
             return half(0) * (byte(&at[1] + header) << 24 >> 24);
         }

@@ -24,7 +24,11 @@ pub fn repeat(graph: &mut Builder, trips: &Dim, initial: &[Value], body: Body) -
         let lowered = subgraph(graph, &mut |graph| {
             let mut carried = Vec::new();
             for (value, varies) in initial.iter().zip(&varies) {
-                let extents = value.shape().iter().zip(varies).map(|(extent, &varies)| if varies { graph.dim() } else { extent.clone() });
+                let extents = value
+                    .shape()
+                    .iter()
+                    .zip(varies)
+                    .map(|(extent, &varies)| if varies { graph.dim() } else { extent.clone() });
                 let shape: Vec<Dim> = extents.collect();
                 carried.push(graph.input(value.dtype(), &shape)?);
             }
@@ -37,7 +41,10 @@ pub fn repeat(graph: &mut Builder, trips: &Dim, initial: &[Value], body: Body) -
         for ((old, new), varies) in lowered.inputs.iter().zip(&lowered.outputs).zip(&mut varies) {
             let is_alike = old.dtype() == new.dtype() && old.rank() == new.rank();
             ensure!(is_alike, Unsupported, "a carried value changes its type or its rank, from {old} to {new}");
-            varies.iter_mut().zip(old.shape().iter().zip(new.shape())).for_each(|(varies, (old, new))| *varies |= old != new);
+            varies
+                .iter_mut()
+                .zip(old.shape().iter().zip(new.shape()))
+                .for_each(|(varies, (old, new))| *varies |= old != new);
         }
         if varies != before {
             continue;
@@ -45,13 +52,15 @@ pub fn repeat(graph: &mut Builder, trips: &Dim, initial: &[Value], body: Body) -
         let count = if proceed == 1 { trips.max(0) } else { graph.dim() };
         let mut results = Vec::new();
         for (number, value) in lowered.outputs.iter().enumerate() {
-            let (mut shape, like) = lowered.inputs.get(number).map_or((list![count], value), |carried| (Vec::new(), carried));
+            let (mut shape, like) =
+                lowered.inputs.get(number).map_or((list![count], value), |carried| (Vec::new(), carried));
             for extent in like.shape() {
                 shape.push(if graph.holds_symbols_from(iteration, extent) { graph.dim() } else { extent.clone() });
             }
             results.push((value.dtype(), shape));
         }
-        let repeat = Loop { trips: trips.clone(), iteration, proceed, initial: initial.to_vec(), body: Rc::new(lowered) };
+        let repeat =
+            Loop { trips: trips.clone(), iteration, proceed, initial: initial.to_vec(), body: Rc::new(lowered) };
         return graph.control(Op::Loop(repeat), &results);
     }
 }
@@ -75,12 +84,14 @@ fn branch(node: &Node, graph: &mut Builder) -> Result<Vec<Item>> {
         return node.lower_subgraph(names[usize::from(known == 0)], Vec::new(), graph);
     }
     let mut both = || {
-        let [then, otherwise] = names.map(|name| subgraph(graph, &mut |graph| tensors(&node.lower_subgraph(name, Vec::new(), graph)?)));
+        let [then, otherwise] =
+            names.map(|name| subgraph(graph, &mut |graph| tensors(&node.lower_subgraph(name, Vec::new(), graph)?)));
         let (branches, mut results) = ([Rc::new(then?), Rc::new(otherwise?)], Vec::new());
         for (one, other) in branches[0].outputs.iter().zip(&branches[1].outputs) {
             let is_alike = one.dtype() == other.dtype() && one.rank() == other.rank();
             ensure!(is_alike, Unsupported, "its branches give {one} and {other}, and data decides between them");
-            let extents = one.shape().iter().zip(other.shape()).map(|(a, b)| if a == b { a.clone() } else { graph.dim() });
+            let extents =
+                one.shape().iter().zip(other.shape()).map(|(a, b)| if a == b { a.clone() } else { graph.dim() });
             results.push((one.dtype(), extents.collect()));
         }
         graph.control(Op::If { condition: condition.clone(), branches }, &results)
@@ -100,7 +111,8 @@ fn general_loop(node: &Node, graph: &mut Builder) -> Result<Vec<Item>> {
     let initial = node.items.get(2..).unwrap_or_default();
     let iterate = |graph: &mut Builder, iteration: &Index, carried: Vec<Item>| {
         let start = [graph.scalar(DType::I64, Expr::index(iteration, Type::I64))?, graph.scalar(DType::Bool, true)?];
-        let mut outputs = node.lower_subgraph("body", start.map(Item::Tensor).into_iter().chain(carried).collect(), graph)?;
+        let mut outputs =
+            node.lower_subgraph("body", start.map(Item::Tensor).into_iter().chain(carried).collect(), graph)?;
         ensure!(outputs.len() > initial.len(), InvalidModel, "the body gives fewer values than it carries");
         let condition = graph.reshape(outputs.remove(0).tensor()?, &[])?;
         Ok((outputs, if has_condition { graph.dims(&condition)?.remove(0) } else { Dim::ONE }))
@@ -113,7 +125,8 @@ fn general_loop(node: &Node, graph: &mut Builder) -> Result<Vec<Item>> {
         return Ok(results.into_iter().map(Item::Tensor).collect());
     }
 
-    let (mut carried, mut layers) = (initial.to_vec(), vec![Vec::new(); node.output_count().saturating_sub(initial.len())]);
+    let (mut carried, mut layers) =
+        (initial.to_vec(), vec![Vec::new(); node.output_count().saturating_sub(initial.len())]);
     for iteration in 0..node.fixed(&trips, graph)? {
         let (mut outputs, proceed) = iterate(graph, &iteration.into(), carried)?;
         layers.iter_mut().zip(tensors(&outputs.split_off(initial.len()))?).for_each(|(all, layer)| all.push(layer));
@@ -160,10 +173,14 @@ fn scan_sequences(node: &Node, operands: &[Value], directions: &str, graph: &mut
             let place = turned(iteration, entry(directions, number)?);
             arguments.push(layer(x, entry("scan_input_axes", number)?, length, &place, graph)?);
         }
-        Ok((tensors(&node.lower_subgraph("body", arguments.into_iter().map(Item::Tensor).collect(), graph)?)?, Dim::ONE))
+        Ok((
+            tensors(&node.lower_subgraph("body", arguments.into_iter().map(Item::Tensor).collect(), graph)?)?,
+            Dim::ONE,
+        ))
     })?;
     for (number, stack) in results[initial.len()..].iter_mut().enumerate() {
-        let (axis, direction) = (axis_in(entry("scan_output_axes", number)?, stack.rank())?, entry("scan_output_directions", number)?);
+        let (axis, direction) =
+            (axis_in(entry("scan_output_axes", number)?, stack.rank())?, entry("scan_output_directions", number)?);
         let shape = list![..stack.shape()[1..=axis], length, ..stack.shape()[axis + 1..]];
         let source = |at: &[Index]| list![turned(&at[axis], direction), ..at[..axis], ..at[axis + 1..]];
         *stack = graph.generate(stack.dtype(), &shape, |at| stack.at(&source(at)))?;

@@ -20,7 +20,15 @@ fn window_of(node: &Node, input: &Value, weights: &Value) -> Result<Window> {
 
 fn primitive(node: &Node, input: &Value, weights: &Value, window: Window, transposed: bool) -> Result<Conv> {
     let (input, weights, groups) = (input.clone(), weights.clone(), node.count_or("group", Some(1))?);
-    Ok(Conv { input, weights, groups, strides: window.strides, dilations: window.dilations, pads: window.before, transposed })
+    Ok(Conv {
+        input,
+        weights,
+        groups,
+        strides: window.strides,
+        dilations: window.dilations,
+        pads: window.before,
+        transposed,
+    })
 }
 
 /// In the widened type, without a bias.
@@ -45,7 +53,10 @@ fn transposed_convolution(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (input, weights, mode) = (node.input(0)?, node.input(1)?, Window::auto_pad(node)?);
     let (mut window, mut places) = (window_of(node, input, weights)?, Vec::new());
     let (spatial, asked) = (&input.shape()[2..], node.ints("output_shape")?.unwrap_or_default());
-    let (asked, extra) = (asked.len().checked_sub(spatial.len()).map(|skip| &asked[skip..]), listed(node, "output_padding", spatial.len(), 0)?);
+    let (asked, extra) = (
+        asked.len().checked_sub(spatial.len()).map(|skip| &asked[skip..]),
+        listed(node, "output_padding", spatial.len(), 0)?,
+    );
     for (axis, extent) in spatial.iter().enumerate() {
         let full = (extent - 1) * window.strides[axis] + window.span(axis) + extra[axis];
         let wanted = match asked {

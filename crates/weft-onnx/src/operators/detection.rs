@@ -25,7 +25,8 @@ fn non_max_suppression(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (shape, count) = (scores.shape(), &scores.shape()[2]);
     let boxes = node.shaped(0, &list![shape[0], count, 4], graph)?;
     let mut setting = |position: usize| node.optional(position).map(|_| node.single(position, graph)).transpose();
-    let (most, threshold, least_score) = (setting(2)?.unwrap_or(0.into()), setting(3)?.unwrap_or(0.into()), setting(4)?);
+    let (most, threshold, least_score) =
+        (setting(2)?.unwrap_or(0.into()), setting(3)?.unwrap_or(0.into()), setting(4)?);
 
     let order = graph.sort(&shape[..2], count, count, true, |row, place| scores.at(&list![..row, place]))?;
     let ranked = |at: &[Index], place: &Index| Index::from_expr(&order.at(&list![..at[..2], place]));
@@ -36,7 +37,8 @@ fn non_max_suppression(node: &Node, graph: &mut Builder) -> Result<Value> {
         })
     };
     let kept = graph.suppress(&shape[..2], count, |at, earlier| {
-        let eligible = least_score.map_or(true.into(), |least| scores.at(&list![..at[..2], ranked(at, &at[2])]).greater(least));
+        let eligible =
+            least_score.map_or(true.into(), |least| scores.at(&list![..at[..2], ranked(at, &at[2])]).greater(least));
         [eligible, overlap(&edges(at, &at[2]), &edges(at, earlier)).greater(threshold)]
     })?;
     let so_far = graph.scan(DType::I32, shape, 2, Combine::Sum, |at| kept.at(at))?;
@@ -56,26 +58,33 @@ fn roi_align(node: &Node, graph: &mut Builder) -> Result<Value> {
     let bins = [node.count_or("output_height", Some(1))?, node.count_or("output_width", Some(1))?];
     let (scale, ratio) = (node.float_or("spatial_scale", 1.0)?, node.int_or("sampling_ratio", 0)?.clamp(0, 1 << 12));
     let transform = node.choice("coordinate_transformation_mode", &["half_pixel", "output_half_pixel"])?;
-    let (is_centred, is_max) = (node.opset >= 16 && transform == "half_pixel", node.choice("mode", &["avg", "max"])? == "max");
-    let corner = |region: &Index, part: usize| boxes.at(&list![region, part]) * scale - if is_centred { 0.5 } else { 0.0 };
+    let (is_centred, is_max) =
+        (node.opset >= 16 && transform == "half_pixel", node.choice("mode", &["avg", "max"])? == "max");
+    let corner =
+        |region: &Index, part: usize| boxes.at(&list![region, part]) * scale - if is_centred { 0.5 } else { 0.0 };
     let bin_size = |region: &Index, axis: usize| {
         let size = corner(region, 3 - axis) - corner(region, 1 - axis);
         if is_centred { size } else { size.max(1) }.binary(weft_ir::Binary::Div, &bins[axis].into())
     };
-    let samples = |region: &Index, axis: usize| if ratio > 0 { Expr::from(ratio as i32) } else { bin_size(region, axis).ceil().cast(Type::I32) };
+    let samples = |region: &Index, axis: usize| {
+        if ratio > 0 { Expr::from(ratio as i32) } else { bin_size(region, axis).ceil().cast(Type::I32) }
+    };
     let mut window = vec![Dim::from(ratio); 2];
     for axis in (0..2).filter(|_| ratio == 0) {
-        let most = graph.reduce(DType::I32, &[], &list![regions], Combine::Max, |_, region| samples(&region[0], axis))?;
+        let most =
+            graph.reduce(DType::I32, &[], &list![regions], Combine::Max, |_, region| samples(&region[0], axis))?;
         window[axis] = graph.dims(&most)?.remove(0).max(1);
     }
 
-    let (shape, fault) = (list![regions, x.shape()[1], bins[0], bins[1]], graph.fault("a region names no image of the batch"));
+    let (shape, fault) =
+        (list![regions, x.shape()[1], bins[0], bins[1]], graph.fault("a region names no image of the batch"));
     let combine = if is_max { Combine::Max } else { Combine::Sum };
     let pooled = graph.reduce(x.dtype().widened(), &shape, &window, combine, |at, sample| {
         let (mut exists, mut is_near, mut taps) = (Expr::from(true), Expr::from(true), Vec::new());
         for axis in 0..2 {
             let (count, extent, size) = (samples(&at[0], axis), &x.shape()[axis + 2], bin_size(&at[0], axis));
-            let place = corner(&at[0], 1 - axis) + &size * &at[axis + 2] + (size.like(0.5) + &sample[axis]) * &size / &count;
+            let place =
+                corner(&at[0], 1 - axis) + &size * &at[axis + 2] + (size.like(0.5) + &sample[axis]) * &size / &count;
             exists = exists & count.greater(&sample[axis]);
             is_near = is_near & place.greater_equal(-1) & place.less_equal(extent);
             taps.push(linear_taps(&place.clamp(0, extent - 1)));
@@ -94,14 +103,17 @@ fn max_roi_pool(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (x, regions) = (node.ranked(0, 4..=4)?, &node.ranked(1, 2..=2)?.shape()[0]);
     let (boxes, scale) = (node.shaped(1, &list![regions, 5], graph)?, node.float_or("spatial_scale", 1.0)?);
     let bins = super::windows::listed(node, "pooled_shape", 2, 1)?;
-    let (shape, fault) = (list![regions, x.shape()[1], bins[0], bins[1]], graph.fault("a region names no image of the batch"));
+    let (shape, fault) =
+        (list![regions, x.shape()[1], bins[0], bins[1]], graph.fault("a region names no image of the batch"));
     let bounds = |at: &[Index], axis: usize| {
         let [start, end] = [2 - axis, 4 - axis].map(|part| (boxes.at(&list![at[0], part]) * scale + 0.5).floor());
         let size = (end - &start + 1.0).max(1) / bins[axis];
-        [(&size * &at[axis + 2]).floor(), (&size * (&at[axis + 2] + 1)).ceil()].map(|edge| (edge + &start).clamp(0, &x.shape()[axis + 2]))
+        [(&size * &at[axis + 2]).floor(), (&size * (&at[axis + 2] + 1)).ceil()]
+            .map(|edge| (edge + &start).clamp(0, &x.shape()[axis + 2]))
     };
     let maxima = graph.reduce(x.dtype().widened(), &shape, &x.shape()[2..], Combine::Max, |at, pixel| {
-        let covers = |axis: usize| bounds(at, axis)[0].less_equal(&pixel[axis]) & bounds(at, axis)[1].greater(&pixel[axis]);
+        let covers =
+            |axis: usize| bounds(at, axis)[0].less_equal(&pixel[axis]) & bounds(at, axis)[1].greater(&pixel[axis]);
         let image = boxes.at(&list![at[0], 0]).checked(&x.shape()[0], fault);
         (covers(0) & covers(1)).when(x.at(&list![image, at[1], ..pixel]), f64::NEG_INFINITY)
     })?;

@@ -38,7 +38,8 @@ fn einsum(node: &Node, graph: &mut Builder) -> Result<Value> {
     let is_sound = output.iter().enumerate().all(|(place, label)| uses(label) > 0 && !output[..place].contains(label));
     ensure!(is_sound, InvalidModel, "each label of the result must stand once there, and in an input");
 
-    let shape_of = |labels: &[Label]| labels.iter().map(|&label| extents[usize::from(label)].clone()).collect::<Vec<_>>();
+    let shape_of =
+        |labels: &[Label]| labels.iter().map(|&label| extents[usize::from(label)].clone()).collect::<Vec<_>>();
     let (dtype, mut held) = (operands[0].0.dtype(), operands[0].clone());
     let one = (graph.scalar(dtype, 1)?, Vec::new());
     for step in 1..operands.len().max(2) {
@@ -52,7 +53,8 @@ fn einsum(node: &Node, graph: &mut Builder) -> Result<Value> {
         let factors = |at: &[Index], inner: &[Index]| {
             let known: Vec<_> = kept.iter().zip(at).chain(summed.iter().zip(inner)).collect();
             let index = |label| known.iter().find(|(own, _)| *own == label).map(|(_, index)| (*index).clone());
-            [&held, next].map(|(x, own)| x.broadcast_at(&own.iter().filter_map(index).collect::<Vec<_>>(), &shape_of(own)))
+            [&held, next]
+                .map(|(x, own)| x.broadcast_at(&own.iter().filter_map(index).collect::<Vec<_>>(), &shape_of(own)))
         };
         let (shape, depth) = (shape_of(&kept), shape_of(&summed));
         let result = if depth.is_empty() || operands.len() == 1 {

@@ -12,9 +12,13 @@ pub const OPERATORS: &[Operator] = &[
     Operator::single("com.microsoft.FastGelu", &[Float], |node, graph| biased_gelu(node, true, graph)),
     Operator::single("com.microsoft.QuickGelu", &[Float], quick_gelu),
     Operator::single("com.microsoft.BiasSplitGelu", &[Float], split_gelu),
-    Operator::single("com.microsoft.BiasAdd", &[Float], |node, graph| sum_of(node, &[0, 1, 2], node.input(0)?.dtype(), graph)),
+    Operator::single("com.microsoft.BiasAdd", &[Float], |node, graph| {
+        sum_of(node, &[0, 1, 2], node.input(0)?.dtype(), graph)
+    }),
     Operator::several("com.microsoft.SkipLayerNormalization", &[AnyFloat], |node, graph| skip_norm(node, true, graph)),
-    Operator::several("com.microsoft.SkipSimplifiedLayerNormalization", &[AnyFloat], |node, graph| skip_norm(node, false, graph)),
+    Operator::several("com.microsoft.SkipSimplifiedLayerNormalization", &[AnyFloat], |node, graph| {
+        skip_norm(node, false, graph)
+    }),
     Operator::several("com.microsoft.EmbedLayerNormalization", &[Any], embed_norm),
     Operator::single("com.microsoft.GroupNorm", &[AnyFloat], group_norm),
     Operator::single("com.microsoft.FusedConv", &[Float], fused_convolution),
@@ -48,18 +52,23 @@ fn split_gelu(node: &Node, graph: &mut Builder) -> Result<Value> {
 fn skip_norm(node: &Node, centred: bool, graph: &mut Builder) -> Result<Vec<Value>> {
     let dtype = node.ranked(0, 1..=MAX_RANK)?.dtype();
     let sum = sum_of(node, &[0, 1, if centred { 4 } else { 3 }], dtype, graph)?;
-    let [unit, centre, scale] = standardised(&sum, &[sum.rank() - 1], centred, node.float_or("epsilon", 1e-12)?, graph)?;
+    let [unit, centre, scale] =
+        standardised(&sum, &[sum.rank() - 1], centred, node.float_or("epsilon", 1e-12)?, graph)?;
     Ok(vec![scaled(&unit, node.input(2)?, node.optional(3).filter(|_| centred), dtype, graph)?, centre, scale, sum])
 }
 
 fn embed_norm(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
     let (ids, words) = (node.ranked(0, 2..=2)?, node.ranked(2, 2..=2)?);
     let counting = graph.generate(DType::I32, &ids.shape()[1..], |at| at[0].expr())?;
-    let mut rows = vec![gathered(words, ids, 0, graph)?, gathered(node.ranked(3, 2..=2)?, node.optional(8).unwrap_or(&counting), 0, graph)?];
+    let mut rows = vec![
+        gathered(words, ids, 0, graph)?,
+        gathered(node.ranked(3, 2..=2)?, node.optional(8).unwrap_or(&counting), 0, graph)?,
+    ];
     if let Some(segments) = node.optional(1) {
         rows.push(gathered(node.ranked(4, 2..=2)?, segments, 0, graph)?);
     }
-    let sum = graph.zip(words.dtype(), &rows.iter().collect::<Vec<_>>(), |terms| super::sampling::sum(terms.to_vec()))?;
+    let sum =
+        graph.zip(words.dtype(), &rows.iter().collect::<Vec<_>>(), |terms| super::sampling::sum(terms.to_vec()))?;
     let [unit, ..] = standardised(&sum, &[sum.rank() - 1], true, node.float_or("epsilon", 1e-12)?, graph)?;
     let mask = node.optional_shaped(7, ids.shape(), graph)?;
     let lengths = graph.reduce(DType::I32, &ids.shape()[..1], &ids.shape()[1..], Combine::Sum, |at, place| {
@@ -90,7 +99,12 @@ fn group_norm(node: &Node, graph: &mut Builder) -> Result<Value> {
     graph.map(&result, |x| if has_swish { &x * x.sigmoid() } else { x })
 }
 
-fn activated(node: &Node, x: &Value, parameter: &mut dyn FnMut(usize, f32) -> Result<f32>, graph: &mut Builder) -> Result<Value> {
+fn activated(
+    node: &Node,
+    x: &Value,
+    parameter: &mut dyn FnMut(usize, f32) -> Result<f32>,
+    graph: &mut Builder,
+) -> Result<Value> {
     match node.string_or("activation", "")? {
         "" => Ok(x.clone()),
         name => Activation::named(name, parameter).and_then(|activation| graph.map(x, |x| activation.apply(&x))),
@@ -98,7 +112,8 @@ fn activated(node: &Node, x: &Value, parameter: &mut dyn FnMut(usize, f32) -> Re
 }
 
 fn fused_convolution(node: &Node, graph: &mut Builder) -> Result<Value> {
-    let (sum, given) = (super::convolution::convolution(node, graph)?, node.floats("activation_params")?.unwrap_or_default());
+    let (sum, given) =
+        (super::convolution::convolution(node, graph)?, node.floats("activation_params")?.unwrap_or_default());
     let addend = node.optional_shaped(3, sum.shape(), graph)?;
     let sum = graph.generate(sum.dtype(), sum.shape(), |at| sum.at(at) + element_or(addend, at, 0.0))?;
     activated(node, &sum, &mut |number, default| Ok(given.get(number).copied().unwrap_or(default)), graph)
@@ -106,7 +121,12 @@ fn fused_convolution(node: &Node, graph: &mut Builder) -> Result<Value> {
 
 fn fused_gemm(node: &Node, graph: &mut Builder) -> Result<Value> {
     let second = if node.has("activation_gamma") { "activation_gamma" } else { "activation_beta" };
-    activated(node, &gemm(node, graph)?, &mut |number, default| node.float_or(["activation_alpha", second][number], default), graph)
+    activated(
+        node,
+        &gemm(node, graph)?,
+        &mut |number, default| node.float_or(["activation_alpha", second][number], default),
+        graph,
+    )
 }
 
 fn fused_product(node: &Node, graph: &mut Builder) -> Result<Value> {

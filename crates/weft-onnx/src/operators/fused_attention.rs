@@ -8,15 +8,29 @@ use super::sequences::stacked;
 use super::slices::{joined, pieces};
 
 pub const OPERATORS: &[Operator] = &[
-    Operator::several("com.microsoft.Attention", &[Float, Float, Float, AnyInteger, Float, Float, Any], packed_attention),
+    Operator::several(
+        "com.microsoft.Attention",
+        &[Float, Float, Float, AnyInteger, Float, Float, Any],
+        packed_attention,
+    ),
     Operator::several("com.microsoft.QAttention", &[Any], quantised_attention),
-    Operator::several("com.microsoft.MultiHeadAttention", &[Float, Float, Float, Float, AnyInteger, Float], multi_head_attention),
+    Operator::several(
+        "com.microsoft.MultiHeadAttention",
+        &[Float, Float, Float, Float, AnyInteger, Float],
+        multi_head_attention,
+    ),
     Operator::several("com.microsoft.GroupQueryAttention", &[Any], group_query_attention),
     Operator::single("com.microsoft.RotaryEmbedding", &[Float, AnyInteger, Float], rotary_embedding),
 ];
 
 /// Attends under ONNX Runtime's masks: lengths, ends and starts, or flags for keys. The result has its heads joined.
-fn attend(node: &Node, heads: &Heads, mask: Option<&Value>, bias: Option<&Value>, graph: &mut Builder) -> Result<Value> {
+fn attend(
+    node: &Node,
+    heads: &Heads,
+    mask: Option<&Value>,
+    bias: Option<&Value>,
+    graph: &mut Builder,
+) -> Result<Value> {
     let scores = heads.scores(node, graph)?;
     let (shape, penalty) = (scores.shape(), node.float_or("mask_filter_value", -10000.0)?);
     let flags = match mask.map(|mask| (mask, mask.shape())) {
@@ -33,7 +47,8 @@ fn attend(node: &Node, heads: &Heads, mask: Option<&Value>, bias: Option<&Value>
         Some((flags, [batch, queries, keys])) => graph.reshape(flags, &list![batch, 1, queries, keys])?,
         Some((_, other)) => bail!(Unsupported, "Weft does not support a mask of shape {other:?}"),
     };
-    let (flags, bias) = (graph.broadcast_to(&flags, shape)?, bias.map(|bias| graph.broadcast_to(bias, shape)).transpose()?);
+    let (flags, bias) =
+        (graph.broadcast_to(&flags, shape)?, bias.map(|bias| graph.broadcast_to(bias, shape)).transpose()?);
     let is_causal = node.flag_or("unidirectional", false)?;
     let masked = graph.generate(scores.dtype(), shape, |at| {
         let score = scores.at(at) + element_or(bias.as_ref(), at, 0.0);
@@ -51,7 +66,8 @@ fn attend_packed(node: &Node, projected: &Value, positions: [usize; 3], graph: &
     }
     ensure!(projected.rank() == 3, WrongShape, "its input needs 3 axes, and its weights 2");
     let bias = node.optional_shaped(2, &projected.shape()[2..], graph)?;
-    let all = graph.generate(projected.dtype(), projected.shape(), |at| projected.at(at) + element_or(bias, &at[2..], 0.0))?;
+    let all = graph
+        .generate(projected.dtype(), projected.shape(), |at| projected.at(at) + element_or(bias, &at[2..], 0.0))?;
     let sizes = node.ints("qkv_hidden_sizes")?.filter(|sizes| sizes.len() == 3);
     let parts = pieces(&all, 2, &sizes.map_or(vec![&all.shape()[2] / 3; 3], crate::weights::dims), graph)?;
     let mut parts = parts.iter().map(|part| split_heads(node, part, "num_heads", graph)).collect::<Result<Vec<_>>>()?;
@@ -95,7 +111,8 @@ fn multi_head_attention(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> 
         parts.push(split_heads(node, &x, "num_heads", graph)?);
     }
     let (key, value) = (after_past(node, 6, &parts[1], graph)?, after_past(node, 7, &parts[2], graph)?);
-    let result = attend(node, &Heads { query: &parts[0], key: &key, value: &value }, node.optional(4), node.optional(5), graph)?;
+    let result =
+        attend(node, &Heads { query: &parts[0], key: &key, value: &value }, node.optional(4), node.optional(5), graph)?;
     Ok(vec![result, key, value])
 }
 
@@ -129,7 +146,8 @@ fn rotary_embedding(node: &Node, graph: &mut Builder) -> Result<Value> {
         }
         _ => split_heads(node, given, "num_heads", graph)?,
     };
-    let (is_offset, positions) = (positions.rank() < 2, graph.broadcast_to(positions, &list![x.shape()[0], x.shape()[2]])?);
+    let (is_offset, positions) =
+        (positions.rank() < 2, graph.broadcast_to(positions, &list![x.shape()[0], x.shape()[2]])?);
     let position = |batch: &Index, token: &Index| positions.at(&list![batch, token]) + token * i64::from(is_offset);
     let result = rotated_by_tables(node, &x, 2, "interleaved", &position, graph)?;
     if given.rank() == 3 { join_heads(&result, graph) } else { Ok(result) }
@@ -143,28 +161,41 @@ fn group_query_attention(node: &Node, graph: &mut Builder) -> Result<Vec<Value>>
     let [batch, length, hidden] = [0, 1, 2].map(|axis| &given.shape()[axis]);
     let (heads, shared) = (node.count_or("num_heads", None)?, node.count_or("kv_num_heads", None)?);
     let parts = match node.optional(1) {
-        Some(key) => vec![given.clone(), node.shaped(1, &replaced(given.shape(), 2, hidden / heads * shared), graph)?.clone(), node.shaped(2, key.shape(), graph)?.clone()],
+        Some(key) => vec![
+            given.clone(),
+            node.shaped(1, &replaced(given.shape(), 2, hidden / heads * shared), graph)?.clone(),
+            node.shaped(2, key.shape(), graph)?.clone(),
+        ],
         None => pieces(given, 2, &[heads, shared, shared].map(|count| hidden / (heads + 2 * shared) * count), graph)?,
     };
     let names = ["num_heads", "kv_num_heads", "kv_num_heads"];
-    let mut parts = parts.iter().zip(names).map(|(x, name)| split_heads(node, x, name, graph)).collect::<Result<Vec<_>>>()?;
+    let mut parts =
+        parts.iter().zip(names).map(|(x, name)| split_heads(node, x, name, graph)).collect::<Result<Vec<_>>>()?;
 
     // How many tokens of each batch come before the new ones. A first prompt has none, however it is padded.
     let (total, lasts) = (node.dim(6, graph)?, graph.reshape(node.input(5)?, &list![batch])?);
     let held = node.optional(3).and_then(|past| past.shape().get(2)).map_or(Dim::ZERO, Dim::clone);
     let room = held.max(&total);
-    graph.require(length.less_equal(&room), Code::WrongShape, "{} new tokens exceed the total of {}", &[length, &room])?;
+    graph.require(
+        length.less_equal(&room),
+        Code::WrongShape,
+        "{} new tokens exceed the total of {}",
+        &[length, &room],
+    )?;
     let fault = graph.common_fault("the sequence lengths do not fit the cache. Check the attention mask");
     // Rows that the past and the present share may not change.
     let shared_rows = &held * Index::symbol(weft_ir::Symbol::IN_PLACE);
     let earlier = graph.generate(DType::I32, &list![batch], |at| {
         let count = length.equal(&total).select(0, lasts.at(at) + 1 - length);
-        ((count - &shared_rows).checked(&(held.min(&room - length) + 1 - &shared_rows).max(0), fault) + &shared_rows).expr()
+        ((count - &shared_rows).checked(&(held.min(&room - length) + 1 - &shared_rows).max(0), fault) + &shared_rows)
+            .expr()
     })?;
     let earlier = |batch: &Index| Index::from_expr(&earlier.at(&list![batch]));
     if node.flag_or("do_rotary", false)? {
         let listed = node.optional_shaped(9, &list![batch, length], graph)?;
-        let position = |batch: &Index, token: &Index| listed.map_or((earlier(batch) + token).expr(), |all| all.at(&list![batch, token]));
+        let position = |batch: &Index, token: &Index| {
+            listed.map_or((earlier(batch) + token).expr(), |all| all.at(&list![batch, token]))
+        };
         for part in &mut parts[..2] {
             *part = rotated_by_tables(node, part, 7, "rotary_interleaved", &position, graph)?;
         }
@@ -185,7 +216,8 @@ fn group_query_attention(node: &Node, graph: &mut Builder) -> Result<Vec<Value>>
     let masked = graph.generate(scores.dtype(), scores.shape(), |at| {
         let distance = earlier(&at[0]) + &at[2] - &at[3];
         let exists = if is_causal { !distance.less(0) } else { lasts.at(&at[..1]).greater_equal(&at[3]) };
-        (exists & (distance.less(window) | (window <= 0))).select(scores.at(at) + element_or(bias.as_ref(), at, 0.0), f64::NEG_INFINITY)
+        (exists & (distance.less(window) | (window <= 0)))
+            .select(scores.at(at) + element_or(bias.as_ref(), at, 0.0), f64::NEG_INFINITY)
     })?;
     let weights = graph.softmax(&masked, &[3])?;
     Ok(vec![join_heads(&heads.mix(&weights, graph)?, graph)?, parts[1].clone(), parts[2].clone()])

@@ -9,14 +9,20 @@ use super::recurrent::{LSTM, recurrent};
 
 pub const OPERATORS: &[Operator] = &[
     Operator::single("com.microsoft.MatMulNBits", &[Float, AnyInteger, Float, Any], block_product),
-    Operator::single("com.microsoft.GatherBlockQuantized", &[AnyInteger, AnyInteger, AnyFloat, AnyInteger], block_gather),
+    Operator::single(
+        "com.microsoft.GatherBlockQuantized",
+        &[AnyInteger, AnyInteger, AnyFloat, AnyInteger],
+        block_gather,
+    ),
     Operator::single("com.microsoft.DynamicQuantizeMatMul", &[Any], dynamic_product),
     Operator::single("com.microsoft.MatMulIntegerToFloat", &[Any], product_to_float),
     Operator::several("com.microsoft.DynamicQuantizeLSTM", &[Any], quantised_lstm),
     Operator::single("com.microsoft.QGemm", &[Any], quantised_gemm),
     Operator::single("com.microsoft.QLinearAdd", &[Any], |node, graph| binary(node, |x| &x[0] + &x[1], graph)),
     Operator::single("com.microsoft.QLinearMul", &[Any], |node, graph| binary(node, |x| &x[0] * &x[1], graph)),
-    Operator::single("com.microsoft.QLinearSigmoid", &[Any], |node, graph| unary(node, &|x, graph| graph.map(x, |x| x.sigmoid()), graph)),
+    Operator::single("com.microsoft.QLinearSigmoid", &[Any], |node, graph| {
+        unary(node, &|x, graph| graph.map(x, |x| x.sigmoid()), graph)
+    }),
     Operator::single("com.microsoft.QLinearLeakyRelu", &[Any], leaky_relu),
     Operator::single("com.microsoft.QLinearSoftmax", &[Any], softmax),
     Operator::single("com.microsoft.QLinearAveragePool", &[Any], |node, graph| average_pool(node, false, graph)),
@@ -45,10 +51,12 @@ fn block_product(node: &Node, graph: &mut Builder) -> Result<Value> {
     node.refuse_inputs(4..5)?;
     ensure!(!node.flag_or("weight_prepacked", false)?, Unsupported, "its weights are packed for another engine");
     let (x, dtype) = (node.ranked(0, 1..=MAX_RANK)?, code_type(node)?);
-    let [depth, columns, size] = [node.count_or("K", None)?, node.count_or("N", None)?, node.count_or("block_size", None)?];
+    let [depth, columns, size] =
+        [node.count_or("K", None)?, node.count_or("N", None)?, node.count_or("block_size", None)?];
     let (blocks, last) = (list![columns, Dim::from(depth).div_ceil(size)], x.rank() - 1);
     node.shaped(0, &replaced(x.shape(), last, depth), graph)?;
-    let (codes, scales) = (graph.unpack(node.input(1)?, dtype, &list![..blocks, size])?, graph.reshape(node.input(2)?, &blocks)?);
+    let (codes, scales) =
+        (graph.unpack(node.input(1)?, dtype, &list![..blocks, size])?, graph.reshape(node.input(2)?, &blocks)?);
     let zeros = node.optional(3).map(|zeros| match zeros.dtype() {
         DType::U8 => unpacked_zeros(zeros, dtype, &blocks, graph),
         _ => graph.reshape(zeros, &blocks),
@@ -71,7 +79,8 @@ fn block_gather(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (mut codes, mut zeros, mut middle) = (given.clone(), node.optional(3).cloned(), 0.0);
     if given.dtype() == DType::U8 {
         let dtype = code_type(node)?;
-        codes = graph.unpack(given, dtype, &replaced(given.shape(), last, &given.shape()[last] * (8 / dtype.bits())))?;
+        codes =
+            graph.unpack(given, dtype, &replaced(given.shape(), last, &given.shape()[last] * (8 / dtype.bits())))?;
         zeros = zeros.map(|zeros| unpacked_zeros(&zeros, dtype, scales.shape(), graph)).transpose()?;
         middle = f64::from(1 << (dtype.bits() - 1));
     }
@@ -119,8 +128,10 @@ fn quantised_lstm(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
 fn quantised_gemm(node: &Node, graph: &mut Builder) -> Result<Value> {
     let a = transposed_if(node, "transA", node.ranked(0, 2..=2)?, graph)?;
     let b = transposed_if(node, "transB", node.ranked(3, 2..=2)?, graph)?;
-    let (sums, alpha) = (integer_product([&a, &b], [node.optional(2), node.optional(5)], graph)?, node.float_or("alpha", 1.0)?);
-    let real = rescaled(&with_bias(node, 6, &sums, DType::I32, graph)?, [(node.input(1)?, -2), (node.input(4)?, -1)], graph)?;
+    let (sums, alpha) =
+        (integer_product([&a, &b], [node.optional(2), node.optional(5)], graph)?, node.float_or("alpha", 1.0)?);
+    let real =
+        rescaled(&with_bias(node, 6, &sums, DType::I32, graph)?, [(node.input(1)?, -2), (node.input(4)?, -1)], graph)?;
     let real = graph.map(&real, |x| x * alpha)?;
     if node.optional(7).is_some() { requantised(node, 7, &real, a.dtype(), graph) } else { Ok(real) }
 }

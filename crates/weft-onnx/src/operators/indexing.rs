@@ -94,7 +94,8 @@ impl<'a> Coordinates<'a> {
 
     fn position(&self, at: &[Index], first: usize) -> Vec<Index> {
         let (row, within) = at.split_at(self.indices.rank() - 1);
-        let chosen = self.bounds.iter().enumerate().map(|(n, bound)| bound.position(&self.indices.at(&list![..row, n])));
+        let chosen =
+            self.bounds.iter().enumerate().map(|(n, bound)| bound.position(&self.indices.at(&list![..row, n])));
         list![..at[..first], ..chosen.collect::<Vec<_>>(), ..within]
     }
 }

@@ -10,7 +10,8 @@ fn linear_attention(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
     let query = split_heads(node, node.ranked(0, 3..=3)?, "q_num_heads", graph)?;
     let [batch, query_heads, length, depth] = [0, 1, 2, 3].map(|axis| &query.shape()[axis]);
     let [heads, key_heads] = [node.count_or(value_heads, None)?, node.count_or("kv_num_heads", None)?];
-    let key = split_heads(node, node.shaped(1, &list![batch, length, depth * key_heads], graph)?, "kv_num_heads", graph)?;
+    let key =
+        split_heads(node, node.shaped(1, &list![batch, length, depth * key_heads], graph)?, "kv_num_heads", graph)?;
     let hidden = &node.ranked(2, 3..=3)?.shape()[2];
     let value = split_heads(node, node.shaped(2, &list![batch, length, hidden], graph)?, value_heads, graph)?;
     let (width, outputs) = (&value.shape()[3], query_heads.max(heads));
@@ -39,22 +40,25 @@ fn linear_attention(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
         let decayed = graph.generate(DType::F32, &shape, |at| {
             state[0].at(at) * element_or(decay.as_ref(), &list![at[0], time, at[1], at[2]], 0.0).exp()
         })?;
-        let recalled = graph.reduce_axes(DType::F32, &shape, &[2], Combine::Sum, |at| decayed.at(at) * key(at, &at[2]))?;
+        let recalled =
+            graph.reduce_axes(DType::F32, &shape, &[2], Combine::Sum, |at| decayed.at(at) * key(at, &at[2]))?;
         let next = graph.generate(DType::F32, &shape, |at| {
             let update = rate.iter().fold(value.at(&list![at[0], at[1], time, at[3]]), |value, rate| {
                 (value - recalled.broadcast_at(at, &shape)) * rate.at(&list![at[0], time, at[1], 0])
             });
             decayed.at(at) + key(at, &at[2]) * update
         })?;
-        let read = graph.reduce(DType::F32, &list![batch, outputs, width], &list![depth], Combine::Sum, |at, step| {
-            let asked = query.at(&list![at[0], &at[1] / (&outputs / query_heads), time, step[0]]) * &scale;
-            next.at(&list![at[0], &at[1] / (&outputs / heads), step[0], at[2]]) * asked
-        })?;
+        let read =
+            graph.reduce(DType::F32, &list![batch, outputs, width], &list![depth], Combine::Sum, |at, step| {
+                let asked = query.at(&list![at[0], &at[1] / (&outputs / query_heads), time, step[0]]) * &scale;
+                next.at(&list![at[0], &at[1] / (&outputs / heads), step[0], at[2]]) * asked
+            })?;
         Ok(([next.clone(), read].into_iter().chain(node.has_output(2).then_some(next)).collect(), Dim::ONE))
     })?;
 
     let read = &results[1];
-    let read = super::shapes::shuffle(read, read.shape(), &[1, 0, 2, 3], &list![batch, length, outputs * width], graph)?;
+    let read =
+        super::shapes::shuffle(read, read.shape(), &[1, 0, 2, 3], &list![batch, length, outputs * width], graph)?;
     let state_type = past.map_or(query.dtype(), Value::dtype);
     let mut all = vec![converted(&read, query.dtype(), graph)?, converted(&results[0], state_type, graph)?];
     if let Some(states) = results.get(2) {

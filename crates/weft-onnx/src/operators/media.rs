@@ -2,7 +2,10 @@
 
 use super::prelude::*;
 
-pub const OPERATORS: &[Operator] = &[Operator::single("weft.Resample", &[Any, AnyInteger, Float], resample), Operator::single("weft.Suppress", &[Bool], suppress)];
+pub const OPERATORS: &[Operator] = &[
+    Operator::single("weft.Resample", &[Any, AnyInteger, Float], resample),
+    Operator::single("weft.Suppress", &[Bool], suppress),
+];
 
 /// Along one axis, each result is a weighted run of elements. The operands give each run's start and its weights.
 fn resample(node: &Node, graph: &mut Builder) -> Result<Value> {

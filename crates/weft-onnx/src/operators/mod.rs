@@ -1,5 +1,39 @@
 //! The operators, one file to a family. Each family has a table, which is listed here.
 
+mod activations;
+mod arithmetic;
+mod attention;
+mod bit_packing;
+mod casts;
+mod constants;
+mod control;
+mod convolution;
+mod detection;
+mod einsum;
+mod functions;
+mod fused;
+mod fused_attention;
+mod fused_quantisation;
+mod indexing;
+mod linear_attention;
+mod losses;
+mod media;
+mod ngrams;
+mod normalisation;
+mod ordering;
+mod pooling;
+mod prelude;
+mod products;
+mod quantisation;
+mod random;
+mod recurrent;
+mod reductions;
+mod resize;
+mod sampling;
+mod sequences;
+mod shapes;
+mod signal;
+mod slices;
 mod table;
 mod windows;
 
@@ -7,9 +41,9 @@ pub(crate) use constants::densify;
 pub(crate) use random::draws_numbers;
 use table::Operator;
 
+/// It does not declare the modules too, since rustfmt would then not find them.
 macro_rules! families {
     ($($family:ident,)*) => {
-        $(mod $family;)*
         const FAMILIES: &[&[Operator]] = &[$($family::OPERATORS,)*];
         const FAMILY_NAMES: &[&str] = &[$(stringify!($family),)*];
     };
@@ -49,64 +83,6 @@ families! {
     fused_attention,
     fused_quantisation,
     media,
-}
-
-/// What every family needs.
-mod prelude {
-    pub(crate) use super::table::Operand::*;
-    pub(crate) use super::table::Operator;
-    pub(crate) use crate::lower::{Item, Node, axis_in};
-    pub(crate) use weft_ir::{
-        Builder, Code, Combine, DType, Dim, Expr, Index, MAX_RANK, Result, Type, Value, bail, element_count, ensure,
-        error, flatten, unflatten,
-    };
-
-    /// A position or a shape with one entry replaced.
-    pub(crate) fn replaced(all: &[Index], axis: usize, entry: impl Into<Index>) -> Vec<Index> {
-        let mut all = all.to_vec();
-        all[axis] = entry.into();
-        all
-    }
-
-    /// What can stand in a [`list`].
-    pub(crate) trait Entry {
-        fn entry(&self) -> Index;
-    }
-
-    impl<T: Clone + Into<Index>> Entry for T {
-        fn entry(&self) -> Index {
-            self.clone().into()
-        }
-    }
-
-    /// Builds a position or a shape from single entries and runs of them: `list![batch, ..spatial, channel]`.
-    macro_rules! list {
-        (@add $all:ident) => {};
-        (@add $all:ident ..$run:expr $(, $($rest:tt)*)?) => {
-            $all.extend_from_slice(&$run[..]);
-            list!(@add $all $($($rest)*)?);
-        };
-        (@add $all:ident $one:expr $(, $($rest:tt)*)?) => {
-            $all.extend_from_slice(&[Entry::entry(&$one)]);
-            list!(@add $all $($($rest)*)?);
-        };
-        ($($entries:tt)*) => {{
-            let mut all = Vec::<Index>::new();
-            list!(@add all $($entries)*);
-            all
-        }};
-    }
-    pub(crate) use list;
-
-    /// The same elements in another type.
-    pub(crate) fn converted(x: &Value, dtype: DType, graph: &mut Builder) -> Result<Value> {
-        if x.dtype() == dtype { Ok(x.clone()) } else { graph.generate(dtype, x.shape(), |at| x.at(at)) }
-    }
-
-    /// An element of an optional operand, or a constant in its absence.
-    pub(crate) fn element_or(value: Option<&Value>, at: &[Index], default: f64) -> Expr {
-        value.map_or(default.into(), |value| value.at(at))
-    }
 }
 
 fn all() -> impl Iterator<Item = &'static Operator> {

@@ -22,9 +22,11 @@ fn count_ngrams(node: &Node, graph: &mut Builder) -> Result<Value> {
     let weights = graph.constant(Tensor::from_floats(DType::F32, &[slots.len()], &weights))?;
     let targets = graph.constant(Tensor::from_ints(DType::I32, &[slots.len()], slots))?;
 
-    let (mut result, mut first) = (graph.generate(DType::F32, &list![..rows, slots.iter().max().map_or(0, |most| most + 1)], |_| 0.into())?, 0);
+    let (mut result, mut first) =
+        (graph.generate(DType::F32, &list![..rows, slots.iter().max().map_or(0, |most| most + 1)], |_| 0.into())?, 0);
     for (size, &start) in (1..).zip(starts) {
-        let words = pool.get(start as usize..starts.get(size).map_or(pool.len(), |&end| end as usize)).unwrap_or_default();
+        let words =
+            pool.get(start as usize..starts.get(size).map_or(pool.len(), |&end| end as usize)).unwrap_or_default();
         let count = words.len() / size;
         ensure!(first + count <= slots.len(), InvalidModel, "some n-grams have no index");
         if sizes.contains(&size) {
@@ -32,11 +34,15 @@ fn count_ngrams(node: &Node, graph: &mut Builder) -> Result<Value> {
             let window = list![if size == 1 { 1 } else { gaps }, length];
             let found = graph.reduce(DType::F32, &list![..rows, count], &window, Combine::Sum, |at, search| {
                 let place = |word: usize| &search[1] + (&search[0] + 1) * word;
-                let matches = |word: usize| grams.at(&list![at[last], word]).equal(x.at(&replaced(at, last, place(word))));
-                place(size - 1).less(length).when((0..size).fold(Expr::from(true), |all, word| all & matches(word)), false)
+                let matches =
+                    |word: usize| grams.at(&list![at[last], word]).equal(x.at(&replaced(at, last, place(word))));
+                place(size - 1)
+                    .less(length)
+                    .when((0..size).fold(Expr::from(true), |all, word| all & matches(word)), false)
             })?;
             result = graph.scatter(&result, found.shape(), Some(Combine::Sum), |at| {
-                let (gram, times) = ([&at[last] + first], if mode == "IDF" { found.at(at).min(1) } else { found.at(at) });
+                let (gram, times) =
+                    ([&at[last] + first], if mode == "IDF" { found.at(at).min(1) } else { found.at(at) });
                 (true.into(), replaced(at, last, Index::from_expr(&targets.at(&gram))), times * weights.at(&gram))
             })?;
         }

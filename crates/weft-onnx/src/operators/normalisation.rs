@@ -4,7 +4,9 @@ use super::prelude::*;
 use super::reductions::{count_over, log_sum_exp, position_of};
 
 pub const OPERATORS: &[Operator] = &[
-    Operator::single("Softmax", &[Float], |node, graph| along_axis(node, graph, |x, axis, graph| graph.softmax(x, &[axis]))),
+    Operator::single("Softmax", &[Float], |node, graph| {
+        along_axis(node, graph, |x, axis, graph| graph.softmax(x, &[axis]))
+    }),
     Operator::single("LogSoftmax", &[Float], |node, graph| along_axis(node, graph, log_softmax)),
     Operator::single("Hardmax", &[Float], |node, graph| along_axis(node, graph, hardmax)),
     Operator::several("LayerNormalization", &[AnyFloat], |node, graph| layer_norm(node, graph, true)),
@@ -19,7 +21,11 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// Before opset 13, the axis stands for itself and all that follow.
-fn along_axis(node: &Node, graph: &mut Builder, rule: fn(&Value, usize, &mut Builder) -> Result<Value>) -> Result<Value> {
+fn along_axis(
+    node: &Node,
+    graph: &mut Builder,
+    rule: fn(&Value, usize, &mut Builder) -> Result<Value>,
+) -> Result<Value> {
     let x = node.input(0)?;
     if node.opset >= 13 {
         return rule(x, node.axis_or(-1, x.rank())?, graph);
@@ -120,13 +126,15 @@ fn mean_variance_norm(node: &Node, graph: &mut Builder) -> Result<Value> {
 fn lp_norm(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (x, power) = (node.input(0)?, node.count_or("p", Some(2))? as f64);
     let axes = [node.axis_or(-1, x.rank())?];
-    let total = graph.reduce_axes(x.dtype().widened(), x.shape(), &axes, Combine::Sum, |at| x.at(at).abs().pow(power))?;
+    let total =
+        graph.reduce_axes(x.dtype().widened(), x.shape(), &axes, Combine::Sum, |at| x.at(at).abs().pow(power))?;
     graph.zip(x.dtype(), &[x, &total], |parts| parts[1].equal(0).select(0, &parts[0] / parts[1].pow(1.0 / power)))
 }
 
 fn local_response_norm(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (x, size) = (node.ranked(0, 2..=MAX_RANK)?, node.count_or("size", None)?);
-    let (alpha, beta, bias) = (node.float_or("alpha", 1e-4)?, node.float_or("beta", 0.75)?, node.float_or("bias", 1.0)?);
+    let (alpha, beta, bias) =
+        (node.float_or("alpha", 1e-4)?, node.float_or("beta", 0.75)?, node.float_or("bias", 1.0)?);
     let energy = graph.reduce(x.dtype().widened(), x.shape(), &[size.into()], Combine::Sum, |at, offset| {
         let channel = &at[1] + &offset[0] - (size - 1) / 2;
         channel.within(&x.shape()[1]).when(x.at(&replaced(at, 1, &channel)).pow(2), 0)

@@ -59,7 +59,8 @@ fn unique(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
     } else {
         graph.sort(&[], count, count, false, |_, run| first(run).expr())?
     };
-    let places = graph.scatter(&listed, runs, None, |at| (true.into(), vec![look_up(&listed, &at[0])], at[0].expr()))?;
+    let places =
+        graph.scatter(&listed, runs, None, |at| (true.into(), vec![look_up(&listed, &at[0])], at[0].expr()))?;
     let inverse = graph.scatter(&order, keys.shape(), None, |at| {
         (true.into(), vec![look_up(&order, &at[0])], places.at(&[look_up(&run_of, &at[0]) - 1]))
     })?;

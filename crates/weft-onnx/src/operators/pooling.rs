@@ -7,7 +7,9 @@ pub const OPERATORS: &[Operator] = &[
     Operator::several("MaxPool", &[Number], max_pool),
     Operator::single("AveragePool", &[Float], |node, graph| average_pool(node, node.input(0)?, false, graph)),
     Operator::single("LpPool", &[Float], |node, graph| lp_pool(node, false, graph)),
-    Operator::single("GlobalMaxPool", &[Float], |node, graph| Pool::new(node, node.input(0)?, true, graph)?.maxima(graph)),
+    Operator::single("GlobalMaxPool", &[Float], |node, graph| {
+        Pool::new(node, node.input(0)?, true, graph)?.maxima(graph)
+    }),
     Operator::single("GlobalAveragePool", &[Float], |node, graph| average_pool(node, node.input(0)?, true, graph)),
     Operator::single("GlobalLpPool", &[Float], |node, graph| lp_pool(node, true, graph)),
     Operator::single("MaxUnpool", &[Any, AnyInteger], max_unpool),
@@ -56,7 +58,8 @@ fn max_pool(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
     let (x, by_columns) = (node.input(0)?, node.flag_or("storage_order", false)?);
     let pool = Pool::new(node, x, false, graph)?;
     let maxima = pool.maxima(graph)?;
-    let place = |at: &[Index], source: &[Index]| x.at(source).less(maxima.at(at)).select(i32::MAX, flatten(source, x.shape()));
+    let place =
+        |at: &[Index], source: &[Index]| x.at(source).less(maxima.at(at)).select(i32::MAX, flatten(source, x.shape()));
     let first = pool.reduce(DType::I32, Combine::Min, &place, graph)?;
     let indices = graph.generate(DType::I64, &pool.shape, |at| {
         let (mut source, mut shape) = (unflatten(&Index::from_expr(&first.at(at)), x.shape()), x.shape().to_vec());
@@ -69,12 +72,14 @@ fn max_pool(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
 
 pub fn average_pool(node: &Node, x: &Value, is_global: bool, graph: &mut Builder) -> Result<Value> {
     let (pool, counts_pads) = (Pool::new(node, x, is_global, graph)?, node.flag_or("count_include_pad", false)?);
-    let (sum, window) = (pool.reduce(x.dtype().widened(), Combine::Sum, &|_, source| x.at(source), graph)?, &pool.window);
+    let (sum, window) =
+        (pool.reduce(x.dtype().widened(), Combine::Sum, &|_, source| x.at(source), graph)?, &pool.window);
     graph.generate(x.dtype(), &pool.shape, |at| {
         let firsts = window.source(&at[2..], &vec![Index::ZERO; at.len() - 2]);
         let counts = firsts.iter().enumerate().map(|(axis, first)| {
             let (extent, step) = (&x.shape()[axis + 2], window.dilations[axis]);
-            let (low, high) = if counts_pads { (first.clone(), extent + &window.after[axis]) } else { (Dim::ZERO, extent.clone()) };
+            let (low, high) =
+                if counts_pads { (first.clone(), extent + &window.after[axis]) } else { (Dim::ZERO, extent.clone()) };
             (high - first).div_ceil(step).min(&window.taps[axis]) - (low - first).div_ceil(step).max(0)
         });
         sum.at(at) / element_count(&counts.collect::<Vec<_>>())
@@ -90,9 +95,11 @@ fn lp_pool(node: &Node, is_global: bool, graph: &mut Builder) -> Result<Value> {
 
 fn max_unpool(node: &Node, graph: &mut Builder) -> Result<Value> {
     let x = node.ranked(0, 3..=MAX_RANK)?;
-    let (indices, window, mut shape) = (node.shaped(1, x.shape(), graph)?, Window::new(node, &taps(node, x)?)?, x.shape().to_vec());
+    let (indices, window, mut shape) =
+        (node.shaped(1, x.shape(), graph)?, Window::new(node, &taps(node, x)?)?, x.shape().to_vec());
     for (axis, extent) in shape[2..].iter_mut().enumerate() {
-        *extent = (&*extent - 1) * window.strides[axis] + window.span(axis) - &window.before[axis] - &window.after[axis];
+        *extent =
+            (&*extent - 1) * window.strides[axis] + window.span(axis) - &window.before[axis] - &window.after[axis];
     }
     let shape = node.dims_from("output_shape", 2, graph)?.unwrap_or(shape);
     let (count, fault) = (element_count(&shape), graph.fault("an index lies outside the unpooled tensor"));

@@ -4,7 +4,9 @@ use super::prelude::*;
 use super::reductions::position_of;
 
 pub const OPERATORS: &[Operator] = &[
-    Operator::single("MatMul", &[Number], |node, graph| product(node.input(0)?, node.input(1)?, node.input(0)?.dtype(), graph)),
+    Operator::single("MatMul", &[Number], |node, graph| {
+        product(node.input(0)?, node.input(1)?, node.input(0)?.dtype(), graph)
+    }),
     Operator::single("Gemm", &[Number], gemm),
     Operator::single("GroupedMatMul", &[Number, Number, AnyInteger, Number], grouped_product),
     Operator::single("Det", &[Float], determinant),
@@ -56,9 +58,13 @@ fn grouped_product(node: &Node, graph: &mut Builder) -> Result<Value> {
     node.shaped(0, &list![choices.shape()[0], depth], graph)?;
     let (bias, fault) = (node.optional_shaped(3, &list![groups, columns], graph)?, graph.fault("no such group exists"));
     let group = |at: &[Index]| choices.at(&at[..2]).checked(groups, fault);
-    let sum = graph.reduce(x.dtype().widened(), &list![..choices.shape(), columns], &list![depth], Combine::Sum, |at, step| {
-        x.at(&list![at[0], step[0]]) * weights.at(&list![group(at), step[0], at[2]])
-    })?;
+    let sum = graph.reduce(
+        x.dtype().widened(),
+        &list![..choices.shape(), columns],
+        &list![depth],
+        Combine::Sum,
+        |at, step| x.at(&list![at[0], step[0]]) * weights.at(&list![group(at), step[0], at[2]]),
+    )?;
     graph.generate(x.dtype(), sum.shape(), |at| sum.at(at) + element_or(bias, &list![group(at), at[2]], 0.0))
 }
 

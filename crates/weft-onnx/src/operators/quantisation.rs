@@ -9,7 +9,9 @@ use weft_ir::codec;
 pub const OPERATORS: &[Operator] = &[
     Operator::single("QuantizeLinear", &[Any], quantise_linear),
     Operator::single("DequantizeLinear", &[Same, AnyFloat, Same], dequantise_linear),
-    Operator::several("DynamicQuantizeLinear", &[Float], |node, graph| Ok(dynamically_quantised(node.input(0)?, graph)?.to_vec())),
+    Operator::several("DynamicQuantizeLinear", &[Float], |node, graph| {
+        Ok(dynamically_quantised(node.input(0)?, graph)?.to_vec())
+    }),
     Operator::single("MatMulInteger", &[AnyInteger], |node, graph| {
         integer_product([node.input(0)?, node.input(1)?], [node.optional(2), node.optional(3)], graph)
     }),
@@ -81,7 +83,8 @@ fn quantise_linear(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (x, saturates) = (node.input(0)?, node.flag_or("saturate", true)?);
     let grid = Grid::of(node, 1, x.shape(), node.int_or("axis", 1)?, graph)?;
     let dtype = node.dtype_or("output_dtype", grid.dtype_or(DType::U8))?;
-    let precision = Some(node.dtype_or("precision", grid.scale.dtype())?).filter(|dtype| dtype.is_float() && dtype.bits() == 16);
+    let precision =
+        Some(node.dtype_or("precision", grid.scale.dtype())?).filter(|dtype| dtype.is_float() && dtype.bits() == 16);
     graph.generate(dtype, x.shape(), |at| {
         grid.nearest(&codec::round_trip(precision.unwrap_or(DType::F32), &grid.steps(x, at)), dtype, saturates, at)
     })
@@ -96,14 +99,16 @@ fn dequantise_linear(node: &Node, graph: &mut Builder) -> Result<Value> {
 pub fn dynamically_quantised(x: &Value, graph: &mut Builder) -> Result<[Value; 3]> {
     // By rows first, which many groups can share.
     let last: Vec<usize> = x.rank().checked_sub(1).into_iter().collect();
-    let [lows, highs] = [Combine::Min, Combine::Max].map(|combine| graph.reduce_axes(DType::F32, x.shape(), &last, combine, |at| x.at(at)));
+    let [lows, highs] = [Combine::Min, Combine::Max]
+        .map(|combine| graph.reduce_axes(DType::F32, x.shape(), &last, combine, |at| x.at(at)));
     let (lows, highs) = (lows?, highs?);
     let reaches = graph.reduce(DType::F32, &list![2], lows.shape(), Combine::Max, |side, row| {
         side[0].equal(0).select(-lows.at(row), highs.at(row))
     })?;
     let (low, high) = (-reaches.at(&list![0]).max(0), reaches.at(&list![1]).max(0));
     let step = high.equal(&low).select(1, (&high - &low) / 255.0);
-    let pair = graph.generate(DType::F32, &list![2], |at| at[0].equal(0).select(&step, (-low / &step).clamp(0, 255).round()))?;
+    let pair = graph
+        .generate(DType::F32, &list![2], |at| at[0].equal(0).select(&step, (-low / &step).clamp(0, 255).round()))?;
     let (scale, zero) = (pair.at(&list![0]), pair.at(&list![1]));
     let quantised = graph.generate(DType::U8, x.shape(), |at| ((x.at(at) / &scale).round() + &zero).clamp(0, 255))?;
     Ok([quantised, graph.scalar(DType::F32, scale)?, graph.scalar(DType::U8, zero)?])

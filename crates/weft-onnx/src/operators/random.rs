@@ -32,7 +32,8 @@ fn uniform(seed: &Expr, stream: u32, at: &[Index], shape: &[Dim]) -> Expr {
 
 fn draw(node: &Node, names: [&str; 2], graph: &mut Builder) -> Result<Value> {
     let (first, second, seed) = (node.float_or(names[0], 0.0)?, node.float_or(names[1], 1.0)?, node.seed()?);
-    let shape = node.optional(0).map_or(crate::weights::dims(node.ints("shape")?.unwrap_or_default()), |x| x.shape().to_vec());
+    let shape =
+        node.optional(0).map_or(crate::weights::dims(node.ints("shape")?.unwrap_or_default()), |x| x.shape().to_vec());
     graph.generate(node.dtype_or("dtype", node.optional(0).map_or(DType::F32, Value::dtype))?, &shape, |at| {
         let [one, other] = [0, 1].map(|stream| uniform(&seed, stream, at, &shape));
         match names[0] {
@@ -52,16 +53,25 @@ fn multinomial(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (x, seed) = (node.ranked(0, 2..=2)?, node.seed()?);
     let (shares, shape) = (graph.softmax(x, &[1])?, list![x.shape()[0], node.count_or("sample_size", Some(1))?]);
     let below = graph.scan(x.dtype().widened(), x.shape(), 1, Combine::Sum, |at| shares.at(at))?;
-    graph.reduce(node.dtype_or("dtype", DType::I32)?, &shape, &[(&x.shape()[1] - 1).max(0)], Combine::Sum, |at, class| {
-        let total = below.at(&list![at[0], &x.shape()[1] - 1]);
-        below.at(&list![at[0], class[0]]).less_equal(total * uniform(&seed, 0, at, &shape))
-    })
+    graph.reduce(
+        node.dtype_or("dtype", DType::I32)?,
+        &shape,
+        &[(&x.shape()[1] - 1).max(0)],
+        Combine::Sum,
+        |at, class| {
+            let total = below.at(&list![at[0], &x.shape()[1] - 1]);
+            below.at(&list![at[0], class[0]]).less_equal(total * uniform(&seed, 0, at, &shape))
+        },
+    )
 }
 
 fn dropout(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
     let x = node.input(0)?;
     if node.optional(2).is_none() || !node.constant(2, graph)?.as_bool() {
-        return Ok(vec![x.clone(), graph.generate(if node.opset < 10 { x.dtype() } else { DType::Bool }, x.shape(), |_| 1.into())?]);
+        return Ok(vec![
+            x.clone(),
+            graph.generate(if node.opset < 10 { x.dtype() } else { DType::Bool }, x.shape(), |_| 1.into())?,
+        ]);
     }
     let (ratio, seed) = (if node.optional(1).is_some() { node.single(1, graph)? } else { 0.5.into() }, node.seed()?);
     let kept = graph.generate(DType::Bool, x.shape(), |at| uniform(&seed, 0, at, x.shape()).greater_equal(&ratio))?;

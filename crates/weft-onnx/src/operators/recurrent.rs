@@ -66,7 +66,9 @@ fn gru_step(step: &Step, state: &[Value], graph: &mut Builder) -> Result<Vec<Val
     let recurred = step.recur(old, 0, if resets_last { 3 } else { 2 }, graph)?;
     let gate = |number: usize, at: &[Index]| step.activate(0, step.sum(&recurred, number, at));
     let recalled = if resets_last {
-        graph.generate(old.dtype(), old.shape(), |at| gate(1, at) * recurred.at(&list![at[0], step.hidden * 2 + &at[1]]))?
+        graph.generate(old.dtype(), old.shape(), |at| {
+            gate(1, at) * recurred.at(&list![at[0], step.hidden * 2 + &at[1]])
+        })?
     } else {
         let reset = graph.generate(old.dtype(), old.shape(), |at| gate(1, at) * old.at(at))?;
         step.recur(&reset, 2, 1, graph)?
@@ -78,35 +80,49 @@ fn gru_step(step: &Step, state: &[Value], graph: &mut Builder) -> Result<Vec<Val
 }
 
 fn lstm_step(step: &Step, state: &[Value], graph: &mut Builder) -> Result<Vec<Value>> {
-    let (recurred, old, is_coupled) = (step.recur(&state[0], 0, 4, graph)?, &state[1], step.node.flag_or("input_forget", false)?);
+    let (recurred, old, is_coupled) =
+        (step.recur(&state[0], 0, 4, graph)?, &state[1], step.node.flag_or("input_forget", false)?);
     let gate = |number: usize, cell: &Value, at: &[Index]| {
         let peephole = step.node.optional(7).map(|all| all.at(&list![step.direction, step.hidden * number + &at[1]]));
-        step.activate(0, peephole.iter().fold(step.sum(&recurred, number, at), |sum, weight| sum + weight * cell.at(at)))
+        step.activate(
+            0,
+            peephole.iter().fold(step.sum(&recurred, number, at), |sum, weight| sum + weight * cell.at(at)),
+        )
     };
     let cell = graph.generate(old.dtype(), old.shape(), |at| {
         let forget = if is_coupled { -gate(0, old, at) + 1.0 } else { gate(2, old, at) };
         forget * old.at(at) + gate(0, old, at) * step.activate(1, step.sum(&recurred, 3, at))
     })?;
-    let hidden = graph.generate(old.dtype(), old.shape(), |at| gate(1, &cell, at) * step.activations[2].apply(&cell.at(at)))?;
+    let hidden =
+        graph.generate(old.dtype(), old.shape(), |at| gate(1, &cell, at) * step.activations[2].apply(&cell.at(at)))?;
     Ok(vec![hidden, cell])
 }
 
 fn activations(node: &Node, cell: &Cell, directions: usize) -> Result<Vec<Activation>> {
     let (count, named) = (cell.activations.len() * directions, node.strings("activations")?.unwrap_or_default());
     ensure!(named.is_empty() || named.len() >= count, InvalidModel, "it needs {count} activations");
-    let mut parameters = [node.floats("activation_alpha")?, node.floats("activation_beta")?].map(|all| all.unwrap_or_default().iter());
+    let mut parameters =
+        [node.floats("activation_alpha")?, node.floats("activation_beta")?].map(|all| all.unwrap_or_default().iter());
     let name = |number: usize| named.get(number).map_or(cell.activations[number % cell.activations.len()], |name| name);
     let mut next = |kind: usize, default: f32| Ok(parameters[kind].next().copied().unwrap_or(default));
     (0..count).map(|number| Activation::named(name(number), &mut next)).collect()
 }
 
-pub fn recurrent(node: &Node, cell: &Cell, [weights, recurrence]: [&Value; 2], graph: &mut Builder) -> Result<Vec<Value>> {
+pub fn recurrent(
+    node: &Node,
+    cell: &Cell,
+    [weights, recurrence]: [&Value; 2],
+    graph: &mut Builder,
+) -> Result<Vec<Value>> {
     let is_batch_first = node.flag_or("layout", false)?;
-    let swapped = |x: &Value, graph: &mut Builder| graph.transpose(x, if is_batch_first { &[1, 0, 2] } else { &[0, 1, 2] });
-    let (x, way) = (swapped(node.ranked(0, 3..=3)?, graph)?, node.choice("direction", &["forward", "reverse", "bidirectional"])?);
+    let swapped =
+        |x: &Value, graph: &mut Builder| graph.transpose(x, if is_batch_first { &[1, 0, 2] } else { &[0, 1, 2] });
+    let (x, way) =
+        (swapped(node.ranked(0, 3..=3)?, graph)?, node.choice("direction", &["forward", "reverse", "bidirectional"])?);
     ensure!(weights.rank() == 3 && recurrence.rank() == 3, WrongShape, "its weights need 3 axes");
     let ([length, batch, inputs], hidden) = ([0, 1, 2].map(|axis| &x.shape()[axis]), &recurrence.shape()[2]);
-    let (directions, columns, wide) = (1 + usize::from(way == "bidirectional"), hidden * cell.gates, x.dtype().widened());
+    let (directions, columns, wide) =
+        (1 + usize::from(way == "bidirectional"), hidden * cell.gates, x.dtype().widened());
     let weights = graph.broadcast_to(weights, &list![directions, columns, inputs])?;
     let recurrence = &graph.broadcast_to(recurrence, &list![directions, columns, hidden])?;
     let bias = node.optional_shaped(3, &list![directions, &columns * 2], graph)?;
@@ -114,12 +130,15 @@ pub fn recurrent(node: &Node, cell: &Cell, [weights, recurrence]: [&Value; 2], g
     node.optional_shaped(7, &list![directions, hidden * 3], graph)?;
     let (activations, clip) = (activations(node, cell, directions)?, node.float_or("clip", f32::INFINITY)?);
     let fault = graph.fault("a sequence's length exceeds the time axis");
-    let length_of = |batch: &Index| lengths.map_or(length.clone(), |all| all.at(&list![batch]).checked(&(length + 1), fault));
+    let length_of =
+        |batch: &Index| lengths.map_or(length.clone(), |all| all.at(&list![batch]).checked(&(length + 1), fault));
 
     let mut outputs = vec![Vec::new(); 1 + cell.states];
     for (direction, activations) in activations.chunks(cell.activations.len()).enumerate() {
         let is_reversed = way == "reverse" || direction == 1;
-        let time = |count: &Index, batch: &Index| if is_reversed { (length_of(batch) - 1 - count).max(0) } else { count.clone() };
+        let time = |count: &Index, batch: &Index| {
+            if is_reversed { (length_of(batch) - 1 - count).max(0) } else { count.clone() }
+        };
         let projected = graph.matmul(wide, &list![length, batch, columns], &list![inputs], |at, step| {
             [x.at(&list![at[0], at[1], step[0]]), weights.at(&list![direction, at[2], step[0]])]
         })?;
@@ -127,15 +146,20 @@ pub fn recurrent(node: &Node, cell: &Cell, [weights, recurrence]: [&Value; 2], g
         for position in 5..5 + cell.states {
             let given = node.optional(position).map(|given| swapped(given, graph)).transpose()?;
             let given = given.map(|given| graph.broadcast_to(&given, &list![directions, batch, hidden])).transpose()?;
-            initial.push(graph.generate(wide, &list![batch, hidden], |at| element_or(given.as_ref(), &list![direction, ..at], 0.0))?);
+            initial.push(graph.generate(wide, &list![batch, hidden], |at| {
+                element_or(given.as_ref(), &list![direction, ..at], 0.0)
+            })?);
         }
         let results = super::control::repeat(graph, length, &initial, &mut |graph, count, state| {
             let input = &|batch: &Index, column: &Index| {
-                projected.at(&list![time(count, batch), batch, column]) + element_or(bias, &list![direction, column], 0.0)
+                projected.at(&list![time(count, batch), batch, column])
+                    + element_or(bias, &list![direction, column], 0.0)
             };
-            let mut next = (cell.step)(&Step { node, direction, hidden, recurrence, activations, clip, input }, state, graph)?;
+            let mut next =
+                (cell.step)(&Step { node, direction, hidden, recurrence, activations, clip, input }, state, graph)?;
             for (new, old) in next.iter_mut().zip(state).filter(|_| lengths.is_some()) {
-                *new = graph.generate(wide, old.shape(), |at| count.less(length_of(&at[0])).select(new.at(at), old.at(at)))?;
+                *new = graph
+                    .generate(wide, old.shape(), |at| count.less(length_of(&at[0])).select(new.at(at), old.at(at)))?;
             }
             next.extend(node.has_output(0).then(|| next[0].clone()));
             Ok((next, Dim::ONE))

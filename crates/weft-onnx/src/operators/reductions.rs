@@ -15,7 +15,9 @@ pub const OPERATORS: &[Operator] = &[
     Operator::single("ReduceL1", REDUCE, |node, graph| reduce(node, graph, Combine::Sum, Expr::abs, plain)),
     Operator::single("ReduceL2", REDUCE, |node, graph| reduce(node, graph, Combine::Sum, square, |x, _| x.sqrt())),
     Operator::single("ReduceSumSquare", REDUCE, |node, graph| reduce(node, graph, Combine::Sum, square, plain)),
-    Operator::single("ReduceLogSum", REDUCE, |node, graph| reduce(node, graph, Combine::Sum, Expr::clone, |x, _| x.log())),
+    Operator::single("ReduceLogSum", REDUCE, |node, graph| {
+        reduce(node, graph, Combine::Sum, Expr::clone, |x, _| x.log())
+    }),
     Operator::single("ReduceLogSumExp", REDUCE, reduce_log_sum_exp),
     Operator::single("ArgMax", &[Number], |node, graph| arg_extreme(node, graph, Combine::Max)),
     Operator::single("ArgMin", &[Number], |node, graph| arg_extreme(node, graph, Combine::Min)),
@@ -61,7 +63,9 @@ fn reduce(
     let total = graph.reduce_axes(wide, x.shape(), &axes, combine, |at| term(&x.at(at)))?;
     let result = graph.generate(x.dtype(), total.shape(), |at| match total.at(at) {
         // The extreme of nothing is the narrow type's own.
-        extreme if matches!(combine, Combine::Max | Combine::Min) && x.dtype().is_integer() && x.dtype().is_narrow() => {
+        extreme
+            if matches!(combine, Combine::Max | Combine::Min) && x.dtype().is_integer() && x.dtype().is_narrow() =>
+        {
             extreme.clamp(x.dtype().integer_range().0, x.dtype().integer_range().1 as i64)
         }
         total => finish(total, &count_over(x.shape(), &axes)),
@@ -135,7 +139,8 @@ fn arg_extreme(node: &Node, graph: &mut Builder, extreme: Combine) -> Result<Val
 fn cumulate(node: &Node, graph: &mut Builder, combine: Combine) -> Result<Value> {
     let (x, is_exclusive) = (node.input(0)?, node.flag_or("exclusive", false)?);
     let (axis, is_reversed) = (axis_in(node.constant(1, graph)?.as_i64(), x.rank())?, node.flag_or("reverse", false)?);
-    let turned = |at: &[Index]| if is_reversed { replaced(at, axis, &x.shape()[axis] - 1 - &at[axis]) } else { at.to_vec() };
+    let turned =
+        |at: &[Index]| if is_reversed { replaced(at, axis, &x.shape()[axis] - 1 - &at[axis]) } else { at.to_vec() };
     let running = graph.scan(x.dtype(), x.shape(), axis, combine, |at| {
         let place = &at[axis] - i64::from(is_exclusive);
         place.less(0).when(combine.identity(x.dtype().compute()), x.at(&turned(&replaced(at, axis, &place))))
@@ -154,7 +159,8 @@ fn log_cum_sum_exp(node: &Node, graph: &mut Builder) -> Result<Value> {
             let (own, place) = (sums.at(at), &at[axis] - &reach);
             let earlier = place.less(0).when(f64::NEG_INFINITY, sums.at(&replaced(at, axis, &place)));
             let peak = own.max(&earlier);
-            let sum = is_infinity(&peak.abs(), f32::INFINITY).select(&peak, log_1_plus(&(-(&own - &earlier).abs()).exp()) + &peak);
+            let sum = is_infinity(&peak.abs(), f32::INFINITY)
+                .select(&peak, log_1_plus(&(-(&own - &earlier).abs()).exp()) + &peak);
             earlier.is_nan().select(&earlier, sum)
         })?;
         Ok((vec![next], Dim::ONE))

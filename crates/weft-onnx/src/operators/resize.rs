@@ -31,12 +31,17 @@ fn real(size: &Index) -> Expr {
 
 fn resize(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (x, mode) = (node.input(0)?, node.choice("mode", &["nearest", "linear", "cubic", "bilinear"])?);
-    let mut result = if mode == "nearest" || x.dtype().is_float() { x.clone() } else { converted(x, DType::F32, graph)? };
+    let mut result =
+        if mode == "nearest" || x.dtype().is_float() { x.clone() } else { converted(x, DType::F32, graph)? };
     let axes = axes_of(node, graph)?;
     for axis in axes.iter().filter(|axis| axis.from != axis.to || !axis.scale.is_constant(1.0) || axis.is_cropped()) {
         let is_possible = Dim::ZERO.less(&axis.from) | axis.to.equal(0);
         graph.require(is_possible, Code::WrongShape, "an empty axis cannot be resized", &[])?;
-        result = if mode == "nearest" { axis.nearest(node, &result, graph)? } else { axis.filter(node, &result, mode, graph)? };
+        result = if mode == "nearest" {
+            axis.nearest(node, &result, graph)?
+        } else {
+            axis.filter(node, &result, mode, graph)?
+        };
     }
     let fill = node.float_or("extrapolation_value", 0.0)?;
     graph.generate(x.dtype(), result.shape(), |at| {
@@ -71,10 +76,12 @@ fn axes_of(node: &Node, graph: &mut Builder) -> Result<Vec<Axis>> {
         };
         extents.iter().zip(scales).map(|(extent, scale)| (size(extent, scale), Expr::from(scale as f32))).unzip()
     };
-    let region = (transform == "tf_crop_and_resize").then(|| node.shaped(1, &list![2 * numbers.len()], graph)).transpose()?;
+    let region =
+        (transform == "tf_crop_and_resize").then(|| node.shaped(1, &list![2 * numbers.len()], graph)).transpose()?;
     let sizes: Vec<Dim> = sizes.iter().map(|size| graph.brief(size)).collect();
     let axis = |(place, (to, scale)): (usize, (Dim, Expr))| {
-        let region = [0, 1].map(|end| element_or(region, &list![place + end * numbers.len()], end as f64).cast(Type::F32));
+        let region =
+            [0, 1].map(|end| element_or(region, &list![place + end * numbers.len()], end as f64).cast(Type::F32));
         Axis { number: numbers[place], from: extents[place].clone(), to, scale, region, transform }
     };
     Ok(sizes.into_iter().zip(scales).enumerate().map(axis).collect())
@@ -93,7 +100,10 @@ fn by_sizes(node: &Node, extents: &[&Dim], graph: &mut Builder) -> Result<Vec<(D
         "not_larger" => scales.fold(Expr::from(f32::MAX), |least, scale| least.min(scale)),
         _ => scales.fold(Expr::from(0f32), |most, scale| most.max(scale)),
     };
-    Ok(extents.iter().map(|extent| (Index::from_expr(&(real(extent) * &common + 0.5).floor()), common.clone())).collect())
+    Ok(extents
+        .iter()
+        .map(|extent| (Index::from_expr(&(real(extent) * &common + 0.5).floor()), common.clone()))
+        .collect())
 }
 
 impl Axis {
@@ -125,7 +135,9 @@ impl Axis {
     fn nearest(&self, node: &Node, x: &Value, graph: &mut Builder) -> Result<Value> {
         let (axis, shape) = (self.number, replaced(x.shape(), self.number, &self.to));
         let rounding = match self.scale.as_constant() {
-            _ if node.opset >= 11 => node.choice("nearest_mode", &["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])?,
+            _ if node.opset >= 11 => {
+                node.choice("nearest_mode", &["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])?
+            }
             Some(scale) if scale.as_f64() < 1.0 => "ceil",
             _ => "floor",
         };
@@ -141,7 +153,9 @@ impl Axis {
                 (_, source) => (source - 0.5).ceil(),
             })
         })?;
-        graph.generate(x.dtype(), &shape, |at| x.at(&replaced(at, axis, Index::from_expr(&sources.at(&at[axis..=axis])))))
+        graph.generate(x.dtype(), &shape, |at| {
+            x.at(&replaced(at, axis, Index::from_expr(&sources.at(&at[axis..=axis]))))
+        })
     }
 
     fn filter(&self, node: &Node, x: &Value, mode: &str, graph: &mut Builder) -> Result<Value> {
@@ -156,7 +170,8 @@ impl Axis {
             ((tap(at).less(0) | tap(at).greater(&self.from - 1)) & excludes).select(0, weight)
         })?;
         let totals = graph.reduce_axes(DType::F32, &table, &[1], Combine::Sum, |at| raw.at(at))?;
-        let weights = graph.zip(DType::F32, &[&raw, &totals], |parts| parts[1].equal(0).select(0, &parts[0] / &parts[1]))?;
+        let weights =
+            graph.zip(DType::F32, &[&raw, &totals], |parts| parts[1].equal(0).select(0, &parts[0] / &parts[1]))?;
         let sources = graph.generate(DType::I32, &table, |at| self.held(&tap(at)))?;
         let (axis, shape) = (self.number, replaced(x.shape(), self.number, &self.to));
         graph.reduce(x.dtype().widened(), &shape, &table[1..], Combine::Sum, |at, tap| {

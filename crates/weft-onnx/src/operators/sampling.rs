@@ -51,7 +51,9 @@ fn grid_sample(node: &Node, graph: &mut Builder) -> Result<Value> {
             let span = &last + 2.0 * margin;
             let padded = |place: Expr| match padding {
                 "border" => place.clamp(0, &last),
-                "reflection" => (&span - ((place + margin).abs() % (&span * 2.0).max(1) - &span).abs() - margin).clamp(0, &last),
+                "reflection" => {
+                    (&span - ((place + margin).abs() % (&span * 2.0).max(1) - &span).abs() - margin).clamp(0, &last)
+                }
                 _ => place,
             };
             let place = (unit + 1.0) * 0.5 * &span - margin;
@@ -98,9 +100,11 @@ fn deformable_convolution(node: &Node, graph: &mut Builder) -> Result<Value> {
     let columns = graph.generate(wide, &list![batch, ..places, taps, channels], |at| {
         let (place, tap, channel) = (&at[1..=count], &at[count + 1], &at[count + 2]);
         let row = channel / (channels / offset_groups) * &taps + tap;
-        let moved = window.source(place, &unflatten(tap, &window.taps)).into_iter().enumerate().map(|(axis, pixel)| {
-            linear_taps(&(offsets.at(&list![at[0], &row * count + axis, ..place]) + pixel))
-        });
+        let moved = window
+            .source(place, &unflatten(tap, &window.taps))
+            .into_iter()
+            .enumerate()
+            .map(|(axis, pixel)| linear_taps(&(offsets.at(&list![at[0], &row * count + axis, ..place]) + pixel)));
         sum(weighted_pixels(x, &list![at[0], channel], &moved.collect::<Vec<_>>()))
             * element_or(mask, &list![at[0], row, ..place], 1.0)
     })?;
@@ -108,7 +112,10 @@ fn deformable_convolution(node: &Node, graph: &mut Builder) -> Result<Value> {
     let weights = graph.reshape(weights, &list![groups, outputs / groups, weights.shape()[1], taps])?;
     let shape = list![batch, groups, outputs / groups, ..places];
     let sums = graph.matmul(wide, &shape, &list![taps, weights.shape()[2]], |at, inner| {
-        [weights.at(&list![at[1], at[2], inner[1], inner[0]]), columns.at(&list![at[0], ..at[3..], inner[0], at[1], inner[1]])]
+        [
+            weights.at(&list![at[1], at[2], inner[1], inner[0]]),
+            columns.at(&list![at[0], ..at[3..], inner[0], at[1], inner[1]]),
+        ]
     })?;
     let sums = graph.reshape(&sums, &list![batch, outputs, ..places])?;
     with_bias(node, 3, &sums, x.dtype(), graph)

@@ -12,7 +12,9 @@ pub const OPERATORS: &[Operator] = &[
     Operator::general("SequenceInsert", &[AnyItem, Any, AnyInteger], insert),
     Operator::general("SequenceErase", &[AnyItem, AnyInteger], erase),
     Operator::single("SequenceAt", &[AnyItem, AnyInteger], element),
-    Operator::single("SequenceLength", &[AnyItem], |node, graph| graph.scalar(DType::I64, node.sequence(0)?.len() as i64)),
+    Operator::single("SequenceLength", &[AnyItem], |node, graph| {
+        graph.scalar(DType::I64, node.sequence(0)?.len() as i64)
+    }),
     Operator::general("SequenceMap", &[AnyItem], map),
     Operator::general("SplitToSequence", &[Any, AnyInteger], split),
     Operator::single("ConcatFromSequence", &[AnyItem], concatenate),
@@ -31,7 +33,8 @@ fn sequence(values: Vec<Value>) -> Result<Vec<Item>> {
 /// The place that an operand names among `length`, or the last. `spare` more places follow the end.
 fn place(node: &Node, position: usize, length: usize, spare: i64, graph: &Builder) -> Result<usize> {
     let length = length as i64;
-    let given = if node.optional(position).is_some() { node.constant(position, graph)?.as_i64() } else { length + spare - 1 };
+    let given =
+        if node.optional(position).is_some() { node.constant(position, graph)?.as_i64() } else { length + spare - 1 };
     ensure!((-length..length + spare).contains(&given), IndexOutOfRange, "a sequence of {length} has no place {given}");
     Ok(if given < 0 { given + length } else { given } as usize)
 }

@@ -35,13 +35,17 @@ fn reshape(node: &Node, graph: &mut Builder) -> Result<Value> {
         shape.iter().map(|size| if is_settled(size) { size.clone() } else { choose(size, -1, with) }).collect()
     };
     let (count, others) = (x.element_count(), element_count(&fill(&Dim::ONE)));
-    let shape: Vec<Dim> = fill(&count.exact_quotient(&others).unwrap_or_else(|| &count / others.max(1))).iter().map(|size| graph.brief(size)).collect();
+    let shape: Vec<Dim> = fill(&count.exact_quotient(&others).unwrap_or_else(|| &count / others.max(1)))
+        .iter()
+        .map(|size| graph.brief(size))
+        .collect();
     graph.reshape(x, &shape)
 }
 
 fn flatten_at_axis(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (x, axis) = (node.input(0)?, node.int_or("axis", 1)?);
-    let (outer, inner) = x.shape().split_at(if axis < 0 { axis_in(axis, x.rank())? } else { axis_in(axis, x.rank() + 1)? });
+    let (outer, inner) =
+        x.shape().split_at(if axis < 0 { axis_in(axis, x.rank())? } else { axis_in(axis, x.rank() + 1)? });
     graph.reshape(x, &[element_count(outer), element_count(inner)])
 }
 

@@ -52,7 +52,11 @@ fn transform(
 
 fn dft(node: &Node, graph: &mut Builder) -> Result<Value> {
     let x = node.ranked(0, 2..=MAX_RANK)?;
-    let axis = if node.optional(2).is_some() { node.constant(2, graph)?.as_i64() } else { node.int_or("axis", if node.opset < 20 { 1 } else { -2 })? };
+    let axis = if node.optional(2).is_some() {
+        node.constant(2, graph)?.as_i64()
+    } else {
+        node.int_or("axis", if node.opset < 20 { 1 } else { -2 })?
+    };
     let (axis, last) = (axis_in(axis, x.rank())?, x.rank() - 2);
     ensure!(axis <= last, InvalidModel, "the last axis holds the real and imaginary parts");
     let (is_inverse, is_one_sided) = (node.flag_or("inverse", false)?, node.flag_or("onesided", false)?);
@@ -69,7 +73,9 @@ fn dft(node: &Node, graph: &mut Builder) -> Result<Value> {
             (false, _) => 1.into(),
             (true, false) => share,
             // Each bin stands for its mirror image too, unless it is its own.
-            (true, true) => (bin.equal(0) | (bin * 2).equal(&length)).select(&share, (bin * 2).less(&length).select(&share * 2, 0)),
+            (true, true) => {
+                (bin.equal(0) | (bin * 2).equal(&length)).select(&share, (bin * 2).less(&length).select(&share * 2, 0))
+            }
         }
     };
     let mut order: Vec<usize> = (0..x.rank()).collect();
@@ -106,15 +112,18 @@ fn window(node: &Node, terms: [f64; 3], graph: &mut Builder) -> Result<Value> {
 
 fn mel_weights(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (bands, length) = (node.dim(0, graph)?, node.dim(1, graph)?);
-    let [rate, low, high] = [node.single(2, graph)?, node.single(3, graph)?, node.single(4, graph)?].map(|x| x.cast(Type::F32));
+    let [rate, low, high] =
+        [node.single(2, graph)?, node.single(3, graph)?, node.single(4, graph)?].map(|x| x.cast(Type::F32));
     let [low, high] = [low, high].map(|hertz| (hertz / 700.0 + 1.0).log() * (2595.0 / LN_10));
     let edges = graph.generate(DType::F32, &list![&bands + 2], |at| {
         let mel = (&high - &low) / (&bands + 2) * &at[0] + &low;
         (((mel * (LN_10 / 2595.0)).exp() - 1.0) * 700.0 * (&length + 1) / rate).floor()
     })?;
     graph.generate(node.dtype_or("output_datatype", DType::F32)?, &list![&length / 2 + 1, bands], |at| {
-        let ([start, peak, end], bin) = ([0, 1, 2].map(|step| edges.at(&[&at[1] + step])), Expr::index(&at[0], Type::F32));
-        let slope = bin.less(&peak).select((&bin - &start) / (&peak - &start).max(1), (&end - &bin) / (&end - &peak).max(1));
+        let ([start, peak, end], bin) =
+            ([0, 1, 2].map(|step| edges.at(&[&at[1] + step])), Expr::index(&at[0], Type::F32));
+        let slope =
+            bin.less(&peak).select((&bin - &start) / (&peak - &start).max(1), (&end - &bin) / (&end - &peak).max(1));
         bin.equal(&peak).select(1, slope.max(0))
     })
 }

@@ -83,7 +83,8 @@ pub fn joined(parts: &[&Value], axis: usize, graph: &mut Builder) -> Result<Valu
         let is_alike = part.rank() == shape.len() && part.dtype() == first.dtype();
         ensure!(is_alike, WrongShape, "{:?} cannot be joined with {:?}", part.shape(), first.shape());
         for other in (0..shape.len()).filter(|&other| other != axis) {
-            shape[other] = graph.same_extent(&shape[other], &part.shape()[other], "the other axes of joined tensors")?;
+            shape[other] =
+                graph.same_extent(&shape[other], &part.shape()[other], "the other axes of joined tensors")?;
         }
         if part.shape()[axis] != 0 {
             spans.push((shape[axis].clone(), part));
@@ -127,7 +128,12 @@ fn pad(node: &Node, graph: &mut Builder) -> Result<Value> {
     for (axis, [before, after]) in margins.iter().enumerate().filter(|(_, pads)| pads.iter().any(|pad| *pad != 0)) {
         // Negative pads crop first.
         let (length, place) = (&x.shape()[axis] + before.min(0) + after.min(0), &source[axis] - before.max(0));
-        graph.require(Dim::ZERO.less(&length), Code::WrongShape, "an empty axis can only be padded by a constant", &[])?;
+        graph.require(
+            Dim::ZERO.less(&length),
+            Code::WrongShape,
+            "an empty axis can only be padded by a constant",
+            &[],
+        )?;
         let period = (&length * 2 - 2).max(1);
         let folded = match mode {
             "edge" => place.clamp(0, &length - 1),

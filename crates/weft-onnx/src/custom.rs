@@ -95,13 +95,9 @@ impl CustomOperator {
                 WrongType,
                 "the kernel's \"{name}\" does not hold {given}. Put a Cast before it"
             );
-            let fills = (value.element_count() * given.bits()).max(0).less(least_bytes * 8);
-            graph.require(
-                !fills,
-                Code::WrongShape,
-                &format!("the kernel's \"{name}\" needs at least {least_bytes} bytes"),
-                &[],
-            )?;
+            let is_short = (value.element_count() * given.bits()).max(0).less(i64::from(*least_bytes) * 8);
+            let message = format!("the kernel's \"{name}\" needs at least {least_bytes} bytes");
+            graph.require(!is_short, Code::WrongShape, &message, &[])?;
             arguments.push(value);
         }
         let first = positions.iter().position(|&position| position == 0).map(|place| results[place].element_count());

@@ -32,13 +32,7 @@ impl Model {
             let declared = self.outputs().iter().find(|port| port.name == *name).cloned();
             let is_made = self.graph.nodes.iter().any(|node| node.outputs.contains(name));
             ensure!(declared.is_some() || is_made, UnknownOutput, "no node of the model gives \"{name}\"");
-            Ok(declared.unwrap_or(Port {
-                name: name.clone(),
-                dtype: None,
-                type_name: "",
-                shape: None,
-                optional: false,
-            }))
+            Ok(declared.unwrap_or(Port { name: name.clone(), ..Port::default() }))
         };
         self.graph.outputs = names.iter().map(port).collect::<Result<_>>()?;
         Ok(())

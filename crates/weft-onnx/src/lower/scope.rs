@@ -6,11 +6,14 @@ use crate::model::{Function, Graph, NodeProto};
 use crate::{Model, operators};
 use rustc_hash::FxHashMap;
 use std::cell::Cell;
-use weft_ir::{Builder, Result, Value, ensure, error};
+use weft_ir::{Builder, Expr, Index, Result, Value, ensure, error};
 
 /// Functions that call each other, and unrolled loops, could otherwise grow without bound.
 const MOST_NODES: usize = 1_000_000;
 const MOST_DEPTH: usize = 48;
+
+/// Odd and large, so that iterations of nested loops, and seeds that lie close together, stay apart.
+const ITERATION_STRIDE: u32 = 0x2c1b_3c6d;
 
 /// What all scopes of one lowering share.
 pub struct Context<'a> {
@@ -49,6 +52,8 @@ pub struct Scope<'a> {
     pub context: &'a Context<'a>,
     /// Within a function: the function, and the node that calls it.
     pub call: Option<(&'a Function, &'a Node<'a>)>,
+    /// A uint32 that stands for the iterations of all the loops around it.
+    pub iterations: Expr,
     outer: Option<&'a Scope<'a>>,
     names: FxHashMap<&'a str, Item>,
     depth: usize,
@@ -56,11 +61,21 @@ pub struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn root(context: &'a Context<'a>) -> Self {
-        Scope { context, call: None, outer: None, names: FxHashMap::default(), depth: 0 }
+        Scope { context, call: None, iterations: 0u32.into(), outer: None, names: FxHashMap::default(), depth: 0 }
     }
 
     pub fn inner(&'a self) -> Self {
-        Scope { call: self.call, outer: Some(self), depth: self.depth + 1, ..Scope::root(self.context) }
+        let (iterations, depth) = (self.iterations.clone(), self.depth + 1);
+        Scope { call: self.call, iterations, outer: Some(self), depth, ..Scope::root(self.context) }
+    }
+
+    pub fn for_iteration(&'a self, iteration: &Index) -> Self {
+        Scope { iterations: (&self.iterations + iteration) * ITERATION_STRIDE, ..self.inner() }
+    }
+
+    /// How many nodes lowering has met so far.
+    pub fn node_count(&self) -> usize {
+        self.context.node_count.get()
     }
 
     fn get(&self, name: &str) -> Result<Item> {
@@ -92,7 +107,7 @@ impl<'a> Scope<'a> {
     }
 
     fn count(&self, nodes: usize) -> Result<()> {
-        let total = self.context.node_count.get() + nodes;
+        let total = self.node_count() + nodes;
         ensure!(total <= MOST_NODES, LimitExceeded, "the model expands to over {MOST_NODES} nodes");
         self.context.node_count.set(total);
         Ok(())
@@ -113,7 +128,7 @@ impl<'a> Scope<'a> {
         let results = if let Some(function) = self.context.function(proto) {
             let arguments = function.body.inputs.iter().enumerate();
             let inputs = arguments.map(|(position, port)| (&*port.name, node.item(position).clone())).collect();
-            let scope = Scope { call: Some((function, &node)), depth: self.depth + 1, ..Scope::root(self.context) };
+            let scope = Scope { call: Some((function, &node)), outer: None, ..self.inner() };
             scope.lower(&function.body, inputs, graph)?
         } else if let Some(custom) = self.context.custom.iter().find(|custom| custom.name == proto.operator) {
             custom.lower(&node, graph)?

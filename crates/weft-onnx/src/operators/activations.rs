@@ -108,8 +108,12 @@ fn gated(node: &Node, graph: &mut Builder) -> Result<Value> {
 }
 
 fn parametric_relu(node: &Node, graph: &mut Builder) -> Result<Value> {
-    let x = node.input(0)?;
-    graph.zip(x.dtype(), &[x, node.input(1)?], |x| x[0].less(0).select(&x[0] * &x[1], &x[0]))
+    let (x, mut slope) = (node.input(0)?, node.input(1)?.clone());
+    // Before opset 7, a vector of slopes runs along the channels.
+    if node.opset < 7 && slope.rank() == 1 && x.rank() > 2 {
+        slope = graph.reshape(&slope, &list![slope.shape()[0], ..vec![Dim::ONE; x.rank() - 2]])?;
+    }
+    graph.zip(x.dtype(), &[x, &slope], |parts| parts[0].less(0).select(&parts[0] * &parts[1], &parts[0]))
 }
 
 fn shrink(node: &Node, graph: &mut Builder) -> Result<Value> {
@@ -126,5 +130,8 @@ fn clip(node: &Node, graph: &mut Builder) -> Result<Value> {
         None => Ok(node.floats(name)?.and_then(<[f32]>::first).map(|&bound| Expr::from(bound))),
     };
     let (low, high) = (bound(1, "min")?, bound(2, "max")?);
-    graph.map(node.input(0)?, |x| high.iter().fold(low.iter().fold(x, |x, low| x.max(low)), |x, high| x.min(high)))
+    graph.map(node.input(0)?, |x| {
+        let raised = low.map_or(x.clone(), |low| x.max(low));
+        high.map_or(raised.clone(), |high| raised.min(high))
+    })
 }

@@ -10,6 +10,9 @@ pub const OPERATORS: &[Operator] = &[
     Operator::single("RotaryEmbedding", &[Float, Float, Float, AnyInteger], rotary_embedding),
 ];
 
+/// Longer than any sequence, and short enough to compare with in 32 bits.
+pub const LONGEST_WINDOW: i64 = 1 << 30;
+
 /// From `[batch, sequence, heads × width]` to `[batch, heads, sequence, width]`, which is left as it is.
 pub fn split_heads(node: &Node, x: &Value, count_name: &str, graph: &mut Builder) -> Result<Value> {
     let [batch, length, hidden] = x.shape() else {
@@ -47,9 +50,8 @@ impl Heads<'_> {
 
     /// `[batch, heads, queries, keys]`, times the node's scale.
     pub fn scores(&self, node: &Node, graph: &mut Builder) -> Result<Value> {
-        let ([query, key, value], ranks) =
-            ([self.query, self.key, self.value].map(Value::shape), [self.query, self.key, self.value].map(Value::rank));
-        ensure!(ranks == [4; 3], WrongShape, "queries, keys and values need 4 axes");
+        let [query, key, value] = [self.query, self.key, self.value].map(Value::shape);
+        ensure!([query.len(), key.len(), value.len()] == [4; 3], WrongShape, "queries, keys and values need 4 axes");
         for (own, due) in [(&key[0], &query[0]), (&key[3], &query[3])].into_iter().chain(value[..3].iter().zip(key)) {
             graph.same_extent(own, due, "the axes of queries, keys and values")?;
         }
@@ -90,27 +92,39 @@ pub fn weights_or_zero(scores: &Value, graph: &mut Builder) -> Result<Value> {
 
 fn attention(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
     let query = split_heads(node, node.input(0)?, "q_num_heads", graph)?;
-    let [new_key, new_value] = [1, 2].map(|position| split_heads(node, node.input(position)?, "kv_num_heads", graph));
-    let (new_key, new_value) = (new_key?, new_value?);
+    let new_key = split_heads(node, node.input(1)?, "kv_num_heads", graph)?;
+    let new_value = split_heads(node, node.input(2)?, "kv_num_heads", graph)?;
     let (key, value) = (after_past(node, 4, &new_key, graph)?, after_past(node, 5, &new_value, graph)?);
     let heads = Heads { query: &query, key: &key, value: &value };
     let scores = heads.scores(node, graph)?;
-    let (capped, shape) = (soft_capped(node, &scores, graph)?, scores.shape());
+    let capped = soft_capped(node, &scores, graph)?;
+    let (masked, may_be_blind) = masked(node, &capped, &new_key.shape()[2], graph)?;
+    let weights = if may_be_blind { weights_or_zero(&masked, graph)? } else { graph.softmax(&masked, &[3])? };
+    let mixed = heads.mix(&weights, graph)?;
+    let result = if node.input(0)?.rank() == 3 { join_heads(&mixed, graph)? } else { mixed };
+    let shown = [&scores, &capped, &masked, &weights][node.int_or("qk_matmul_output_mode", 0)?.clamp(0, 3) as usize];
+    Ok(vec![result, key, value, converted(shown, query.dtype(), graph)?])
+}
 
-    let mask = node
-        .optional(3)
-        .filter(|mask| mask.rank() > 0)
-        .map(|mask| graph.broadcast_to(mask, &replaced(shape, 3, &mask.shape()[mask.rank() - 1])));
-    let (mask, lengths) = (mask.transpose()?, node.optional_shaped(6, &shape[..1], graph)?);
-    let behind = node.int_or("left_window_size", -1)?.min(1 << 30);
-    let ahead = if node.flag_or("is_causal", false)? { 0 } else { node.int_or("right_window_size", -1)?.min(1 << 30) };
+/// The scores under the node's mask, lengths and window, and whether a query may be left with no key to see.
+fn masked(node: &Node, scores: &Value, new_keys: &Dim, graph: &mut Builder) -> Result<(Value, bool)> {
+    let shape = scores.shape();
+    // A mask may stop short of the last keys, which hides them.
+    let spread = |mask: &Value| graph.broadcast_to(mask, &replaced(shape, 3, mask.shape().last().unwrap_or(&shape[3])));
+    let mask = node.optional(3).map(spread).transpose()?;
+    let lengths = node.optional_shaped(6, &shape[..1], graph)?;
+    let behind = node.int_or("left_window_size", -1)?.clamp(-1, LONGEST_WINDOW);
+    let ahead = node.int_or("right_window_size", -1)?.clamp(-1, LONGEST_WINDOW);
+    let ahead = if node.flag_or("is_causal", false)? { 0 } else { ahead };
     let masked = graph.generate(scores.dtype(), shape, |at| {
         let length = lengths.map(|lengths| lengths.at(&at[..1]).cast(Type::I32));
-        let past = length.as_ref().map_or((&shape[3] - &new_key.shape()[2]).expr(), |length| length - &shape[2]);
+        let past = length.as_ref().map_or((&shape[3] - new_keys).expr(), |length| length - &shape[2]);
         let distance = past + (&at[2] - &at[3]);
         let mut is_seen = (distance.less_equal(behind) | (behind < 0)) & (distance.greater_equal(-ahead) | (ahead < 0));
-        is_seen = length.iter().fold(is_seen, |is_seen, length| is_seen & length.greater(&at[3]));
-        let mut score = capped.at(at);
+        if let Some(length) = length {
+            is_seen = is_seen & length.greater(&at[3]);
+        }
+        let mut score = scores.at(at);
         match mask.as_ref().map(|mask| (at[3].less(&mask.shape()[3]), mask.at(at))) {
             Some((exists, flag)) if flag.ty() == Type::Bool => is_seen = is_seen & exists.when(flag, false),
             Some((exists, bias)) => score = score + exists.when(bias, f64::NEG_INFINITY),
@@ -118,12 +132,7 @@ fn attention(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
         }
         is_seen.select(score, f64::NEG_INFINITY)
     })?;
-    let may_be_blind = mask.is_some() || lengths.is_some() || behind >= 0;
-    let weights = if may_be_blind { weights_or_zero(&masked, graph)? } else { graph.softmax(&masked, &[3])? };
-    let mixed = heads.mix(&weights, graph)?;
-    let result = if node.input(0)?.rank() == 3 { join_heads(&mixed, graph)? } else { mixed };
-    let shown = [&scores, &capped, &masked, &weights][node.int_or("qk_matmul_output_mode", 0)?.clamp(0, 3) as usize];
-    Ok(vec![result, key, value, converted(shown, query.dtype(), graph)?])
+    Ok((masked, mask.is_some() || lengths.is_some() || behind >= 0))
 }
 
 fn flex_attention(node: &Node, graph: &mut Builder) -> Result<Value> {
@@ -178,9 +187,9 @@ fn rotary_embedding(node: &Node, graph: &mut Builder) -> Result<Value> {
     let pairs = if turned > 0 { Dim::from(turned / 2) } else { &x.shape()[3] / 2 };
     let positions = node.optional(3).map(|positions| graph.broadcast_to(positions, &tokens)).transpose()?;
     let rows = if positions.is_some() { list![node.ranked(1, 2..=2)?.shape()[0]] } else { tokens };
-    let tables = [1, 2].map(|position| graph.broadcast_to(node.input(position)?, &list![..rows, pairs]));
-    let ([cosines, sines], fault) = (tables, graph.common_fault(PAST_THE_TABLE));
-    let tables = [cosines?, sines?];
+    let mut table = |position: usize| graph.broadcast_to(node.input(position)?, &list![..rows, pairs]);
+    let tables = [table(1)?, table(2)?];
+    let fault = graph.common_fault(PAST_THE_TABLE);
     let angle = |batch: &Index, place: &Index, pair: &Index| {
         let token = list![batch, place];
         let row =

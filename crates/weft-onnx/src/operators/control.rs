@@ -1,76 +1,17 @@
 //! If, Loop and Scan. What the plan cannot hold, such as a sequence that grows or branches that differ in rank, is
 //! settled while lowering: the program is specialised on whatever decides it.
 
+use super::loops::{repeat, subgraph};
 use super::prelude::*;
 use super::sequences::stacked;
 use std::rc::Rc;
-use weft_ir::{Graph, Loop, Op};
+use weft_ir::Op;
 
 pub const OPERATORS: &[Operator] = &[
     Operator::general("If", &[Bool], branch),
     Operator::general("Loop", &[AnyInteger, Bool, AnyItem], general_loop),
     Operator::several("Scan", &[Any], scan),
 ];
-
-/// Gets the iteration and the carried values. Gives the next carried values and those to stack, and whether to go on.
-pub type Body<'a> = &'a mut dyn FnMut(&mut Builder, &Index, &[Value]) -> Result<(Vec<Value>, Dim)>;
-
-/// Gives the last carried values, then the stacks. A carried extent is a symbol only if the body changes it.
-pub fn repeat(graph: &mut Builder, trips: &Dim, initial: &[Value], body: Body) -> Result<Vec<Value>> {
-    let mut varies: Vec<Vec<bool>> = initial.iter().map(|value| vec![false; value.rank()]).collect();
-    loop {
-        let iteration = graph.symbol(false);
-        let mut proceed = Dim::ONE;
-        let lowered = subgraph(graph, &mut |graph| {
-            let mut carried = Vec::new();
-            for (value, varies) in initial.iter().zip(&varies) {
-                let extents = value
-                    .shape()
-                    .iter()
-                    .zip(varies)
-                    .map(|(extent, &varies)| if varies { graph.dim() } else { extent.clone() });
-                let shape: Vec<Dim> = extents.collect();
-                carried.push(graph.input(value.dtype(), &shape)?);
-            }
-            let (outputs, goes_on) = body(graph, &Index::symbol(iteration), &carried)?;
-            proceed = goes_on;
-            Ok(outputs)
-        })?;
-        ensure!(lowered.outputs.len() >= initial.len(), InvalidModel, "the body gives fewer values than it carries");
-        let before = varies.clone();
-        for ((old, new), varies) in lowered.inputs.iter().zip(&lowered.outputs).zip(&mut varies) {
-            let is_alike = old.dtype() == new.dtype() && old.rank() == new.rank();
-            ensure!(is_alike, Unsupported, "a carried value changes its type or its rank, from {old} to {new}");
-            varies
-                .iter_mut()
-                .zip(old.shape().iter().zip(new.shape()))
-                .for_each(|(varies, (old, new))| *varies |= old != new);
-        }
-        if varies != before {
-            continue;
-        }
-        let count = if proceed == 1 { trips.max(0) } else { graph.dim() };
-        let mut results = Vec::new();
-        for (number, value) in lowered.outputs.iter().enumerate() {
-            let (mut shape, like) =
-                lowered.inputs.get(number).map_or((list![count], value), |carried| (Vec::new(), carried));
-            for extent in like.shape() {
-                shape.push(if graph.holds_symbols_from(iteration, extent) { graph.dim() } else { extent.clone() });
-            }
-            results.push((value.dtype(), shape));
-        }
-        let repeat =
-            Loop { trips: trips.clone(), iteration, proceed, initial: initial.to_vec(), body: Rc::new(lowered) };
-        return graph.control(Op::Loop(repeat), &results);
-    }
-}
-
-fn subgraph(graph: &mut Builder, build: &mut dyn FnMut(&mut Builder) -> Result<Vec<Value>>) -> Result<Graph> {
-    graph.begin_graph();
-    let outputs = build(graph);
-    let built = graph.end_graph(outputs.clone().unwrap_or_default());
-    outputs.map(|_| built)
-}
 
 fn tensors(items: &[Item]) -> Result<Vec<Value>> {
     let is_plain = items.iter().all(|item| matches!(item, Item::Tensor(_)));
@@ -106,29 +47,34 @@ fn branch(node: &Node, graph: &mut Builder) -> Result<Vec<Item>> {
 
 fn general_loop(node: &Node, graph: &mut Builder) -> Result<Vec<Item>> {
     let most = if node.optional(0).is_some() { node.dim(0, graph)?.min(i32::MAX) } else { Dim::from(i32::MAX) };
-    let has_condition = node.optional(1).is_some();
-    let trips = if has_condition { most * node.dim(1, graph)? } else { most };
+    let trips = if node.optional(1).is_some() { most * node.dim(1, graph)? } else { most };
     let initial = node.items.get(2..).unwrap_or_default();
-    let iterate = |graph: &mut Builder, iteration: &Index, carried: Vec<Item>| {
-        let start = [graph.scalar(DType::I64, Expr::index(iteration, Type::I64))?, graph.scalar(DType::Bool, true)?];
-        let mut outputs =
-            node.lower_subgraph("body", start.map(Item::Tensor).into_iter().chain(carried).collect(), graph)?;
-        ensure!(outputs.len() > initial.len(), InvalidModel, "the body gives fewer values than it carries");
-        let condition = graph.reshape(outputs.remove(0).tensor()?, &[])?;
-        Ok((outputs, if has_condition { graph.dims(&condition)?.remove(0) } else { Dim::ONE }))
-    };
-    if let Ok(initial) = tensors(initial) {
-        let results = repeat(graph, &trips, &initial, &mut |graph, iteration, carried| {
-            let (outputs, proceed) = iterate(graph, iteration, carried.iter().cloned().map(Item::Tensor).collect())?;
-            Ok((tensors(&outputs)?, proceed))
-        })?;
-        return Ok(results.into_iter().map(Item::Tensor).collect());
-    }
+    let Ok(initial) = tensors(initial) else { return unrolled(node, &trips, initial, graph) };
+    let results = repeat(graph, &trips, &initial, &mut |graph, iteration, carried| {
+        let (outputs, proceed) = iterate(node, iteration, carried.iter().cloned().map(Item::Tensor).collect(), graph)?;
+        Ok((tensors(&outputs)?, proceed))
+    })?;
+    Ok(results.into_iter().map(Item::Tensor).collect())
+}
 
-    let (mut carried, mut layers) =
-        (initial.to_vec(), vec![Vec::new(); node.output_count().saturating_sub(initial.len())]);
-    for iteration in 0..node.fixed(&trips, graph)? {
-        let (mut outputs, proceed) = iterate(graph, &iteration.into(), carried)?;
+/// The next carried values and those to stack, and whether to go on. As in ONNX Runtime, the body can end the loop
+/// even if the node has no condition of its own: that is how exporters write a `break` in a `for`.
+fn iterate(node: &Node, iteration: &Index, carried: Vec<Item>, graph: &mut Builder) -> Result<(Vec<Item>, Dim)> {
+    let count = carried.len();
+    let start = [graph.scalar(DType::I64, Expr::index(iteration, Type::I64))?, graph.scalar(DType::Bool, true)?];
+    let arguments = start.map(Item::Tensor).into_iter().chain(carried).collect();
+    let mut outputs = node.lower_body(iteration, arguments, graph)?;
+    ensure!(outputs.len() > count, InvalidModel, "the body gives fewer values than it carries");
+    let condition = graph.reshape(outputs.remove(0).tensor()?, &[])?;
+    Ok((outputs, graph.dims(&condition)?.remove(0)))
+}
+
+/// A loop that carries a sequence or an optional is lowered once for each iteration.
+fn unrolled(node: &Node, trips: &Dim, initial: &[Item], graph: &mut Builder) -> Result<Vec<Item>> {
+    let mut carried = initial.to_vec();
+    let mut layers = vec![Vec::new(); node.output_count().saturating_sub(initial.len())];
+    for iteration in 0..node.fixed(trips, graph)? {
+        let (mut outputs, proceed) = iterate(node, &iteration.into(), carried, graph)?;
         layers.iter_mut().zip(tensors(&outputs.split_off(initial.len()))?).for_each(|(all, layer)| all.push(layer));
         carried = outputs;
         if node.fixed(&proceed, graph)? == 0 {
@@ -173,10 +119,8 @@ fn scan_sequences(node: &Node, operands: &[Value], directions: &str, graph: &mut
             let place = turned(iteration, entry(directions, number)?);
             arguments.push(layer(x, entry("scan_input_axes", number)?, length, &place, graph)?);
         }
-        Ok((
-            tensors(&node.lower_subgraph("body", arguments.into_iter().map(Item::Tensor).collect(), graph)?)?,
-            Dim::ONE,
-        ))
+        let outputs = node.lower_body(iteration, arguments.into_iter().map(Item::Tensor).collect(), graph)?;
+        Ok((tensors(&outputs)?, Dim::ONE))
     })?;
     for (number, stack) in results[initial.len()..].iter_mut().enumerate() {
         let (axis, direction) =

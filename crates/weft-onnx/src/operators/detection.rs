@@ -2,7 +2,7 @@
 
 use super::indexing::coordinate;
 use super::prelude::*;
-use super::sampling::{linear_taps, sum, weighted_pixels};
+use super::sampling::{linear_taps, weighted_pixels};
 
 pub const OPERATORS: &[Operator] = &[
     Operator::single("NonMaxSuppression", &[Float, Float, AnyInteger, AnyFloat], non_max_suppression),
@@ -64,7 +64,7 @@ fn roi_align(node: &Node, graph: &mut Builder) -> Result<Value> {
         |region: &Index, part: usize| boxes.at(&list![region, part]) * scale - if is_centred { 0.5 } else { 0.0 };
     let bin_size = |region: &Index, axis: usize| {
         let size = corner(region, 3 - axis) - corner(region, 1 - axis);
-        if is_centred { size } else { size.max(1) }.binary(weft_ir::Binary::Div, &bins[axis].into())
+        (if is_centred { size } else { size.max(1) }) / bins[axis]
     };
     let samples = |region: &Index, axis: usize| {
         if ratio > 0 { Expr::from(ratio as i32) } else { bin_size(region, axis).ceil().cast(Type::I32) }
@@ -90,7 +90,7 @@ fn roi_align(node: &Node, graph: &mut Builder) -> Result<Value> {
             taps.push(linear_taps(&place.clamp(0, extent - 1)));
         }
         let parts = weighted_pixels(x, &[images.at(&at[..1]).checked(&x.shape()[0], fault), at[1].clone()], &taps);
-        let value = if is_max { parts[0].max(&parts[1]).max(&parts[2]).max(&parts[3]) } else { sum(parts) };
+        let value = if is_max { parts[0].max(&parts[1]).max(&parts[2]).max(&parts[3]) } else { sum_of_terms(parts) };
         exists.when(is_near.select(&value, 0), combine.identity(value.ty()))
     })?;
     graph.generate(x.dtype(), &shape, |at| {
@@ -106,7 +106,9 @@ fn max_roi_pool(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (shape, fault) =
         (list![regions, x.shape()[1], bins[0], bins[1]], graph.fault("a region names no image of the batch"));
     let bounds = |at: &[Index], axis: usize| {
-        let [start, end] = [2 - axis, 4 - axis].map(|part| (boxes.at(&list![at[0], part]) * scale + 0.5).floor());
+        // Ties round away from zero.
+        let rounded = |edge: Expr| (edge.less(0).select(edge.like(-0.5), 0.5) + edge).trunc();
+        let [start, end] = [2 - axis, 4 - axis].map(|part| rounded(boxes.at(&list![at[0], part]) * scale));
         let size = (end - &start + 1.0).max(1) / bins[axis];
         [(&size * &at[axis + 2]).floor(), (&size * (&at[axis + 2] + 1)).ceil()]
             .map(|edge| (edge + &start).clamp(0, &x.shape()[axis + 2]))

@@ -27,7 +27,7 @@ pub const OPERATORS: &[Operator] = &[
     Operator::formula("Cosh", &[Float], |x| half_exp(x) + half_exp(&-x)),
     Operator::formula("Tanh", &[Float], Expr::tanh),
     Operator::formula("Asinh", &[Float], |x| odd(x, asinh)),
-    Operator::formula("Acosh", &[Float], |x| log_1_plus(&((x - 1.0).sqrt() * (x + 1.0).sqrt() + (x - 1.0)))),
+    Operator::formula("Acosh", &[Float], acosh),
     Operator::formula("Atanh", &[Float], |x| odd(x, |x| log_1_plus(&(x * 2.0 / (-x + 1.0))) * 0.5)),
     Operator::single("IsNaN", &[Float], |node, graph| graph.zip(DType::Bool, &[node.input(0)?], |x| x[0].is_nan())),
     Operator::single("IsInf", &[Float], is_infinite),
@@ -72,6 +72,10 @@ fn sinh(x: &Expr) -> Expr {
 
 fn asinh(x: &Expr) -> Expr {
     x.less(1e9).select(log_1_plus(&(x * x / ((x * x + 1.0).sqrt() + 1.0) + x)), x.log() + LN_2)
+}
+
+fn acosh(x: &Expr) -> Expr {
+    x.less(1e9).select(log_1_plus(&((x - 1.0).sqrt() * (x + 1.0).sqrt() + (x - 1.0))), x.log() + LN_2)
 }
 
 /// By its bits where it can be, since a shader's compiler may assume that no float is infinite.

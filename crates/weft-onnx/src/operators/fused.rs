@@ -29,7 +29,7 @@ pub const OPERATORS: &[Operator] = &[
 /// The sum of those of these operands that are given.
 fn sum_of(node: &Node, positions: &[usize], dtype: DType, graph: &mut Builder) -> Result<Value> {
     let terms: Vec<&Value> = positions.iter().filter_map(|&position| node.optional(position)).collect();
-    graph.zip(dtype, &terms, |terms| super::sampling::sum(terms.to_vec()))
+    graph.zip(dtype, &terms, |terms| sum_of_terms(terms.to_vec()))
 }
 
 fn biased_gelu(node: &Node, by_tanh: bool, graph: &mut Builder) -> Result<Value> {
@@ -67,8 +67,7 @@ fn embed_norm(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
     if let Some(segments) = node.optional(1) {
         rows.push(gathered(node.ranked(4, 2..=2)?, segments, 0, graph)?);
     }
-    let sum =
-        graph.zip(words.dtype(), &rows.iter().collect::<Vec<_>>(), |terms| super::sampling::sum(terms.to_vec()))?;
+    let sum = graph.zip(words.dtype(), &rows.iter().collect::<Vec<_>>(), |terms| sum_of_terms(terms.to_vec()))?;
     let [unit, ..] = standardised(&sum, &[sum.rank() - 1], true, node.float_or("epsilon", 1e-12)?, graph)?;
     let mask = node.optional_shaped(7, ids.shape(), graph)?;
     let lengths = graph.reduce(DType::I32, &ids.shape()[..1], &ids.shape()[1..], Combine::Sum, |at, place| {

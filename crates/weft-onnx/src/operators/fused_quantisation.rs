@@ -93,7 +93,7 @@ fn block_gather(node: &Node, graph: &mut Builder) -> Result<Value> {
     gathered(&table, node.input(1)?, across, graph)
 }
 
-fn with_bias(node: &Node, position: usize, x: &Value, dtype: DType, graph: &mut Builder) -> Result<Value> {
+fn plus_optional(node: &Node, position: usize, x: &Value, dtype: DType, graph: &mut Builder) -> Result<Value> {
     let bias = node.optional(position).map(|bias| graph.broadcast_to(bias, x.shape())).transpose()?;
     graph.generate(dtype, x.shape(), |at| x.at(at) + element_or(bias.as_ref(), at, 0.0))
 }
@@ -101,13 +101,13 @@ fn with_bias(node: &Node, position: usize, x: &Value, dtype: DType, graph: &mut 
 fn dynamic_product(node: &Node, graph: &mut Builder) -> Result<Value> {
     let [x, scale, zero] = dynamically_quantised(node.input(0)?, graph)?;
     let sums = integer_product([&x, node.input(1)?], [Some(&zero), node.optional(3)], graph)?;
-    with_bias(node, 4, &rescaled(&sums, [(&scale, -2), (node.input(2)?, -1)], graph)?, DType::F32, graph)
+    plus_optional(node, 4, &rescaled(&sums, [(&scale, -2), (node.input(2)?, -1)], graph)?, DType::F32, graph)
 }
 
 fn product_to_float(node: &Node, graph: &mut Builder) -> Result<Value> {
     let sums = integer_product([node.input(0)?, node.input(1)?], [node.optional(4), node.optional(5)], graph)?;
     let real = rescaled(&sums, [(node.input(2)?, -2), (node.input(3)?, -1)], graph)?;
-    with_bias(node, 6, &real, node.input(2)?.dtype(), graph)
+    plus_optional(node, 6, &real, node.input(2)?.dtype(), graph)
 }
 
 /// The activations stay float32, which is closer to the unquantised model than quantising them at each step.
@@ -130,8 +130,11 @@ fn quantised_gemm(node: &Node, graph: &mut Builder) -> Result<Value> {
     let b = transposed_if(node, "transB", node.ranked(3, 2..=2)?, graph)?;
     let (sums, alpha) =
         (integer_product([&a, &b], [node.optional(2), node.optional(5)], graph)?, node.float_or("alpha", 1.0)?);
-    let real =
-        rescaled(&with_bias(node, 6, &sums, DType::I32, graph)?, [(node.input(1)?, -2), (node.input(4)?, -1)], graph)?;
+    let real = rescaled(
+        &plus_optional(node, 6, &sums, DType::I32, graph)?,
+        [(node.input(1)?, -2), (node.input(4)?, -1)],
+        graph,
+    )?;
     let real = graph.map(&real, |x| x * alpha)?;
     if node.optional(7).is_some() { requantised(node, 7, &real, a.dtype(), graph) } else { Ok(real) }
 }

@@ -95,7 +95,7 @@ impl<'a> Coordinates<'a> {
     fn position(&self, at: &[Index], first: usize) -> Vec<Index> {
         let (row, within) = at.split_at(self.indices.rank() - 1);
         let chosen =
-            self.bounds.iter().enumerate().map(|(n, bound)| bound.position(&self.indices.at(&list![..row, n])));
+            self.bounds.iter().enumerate().map(|(part, bound)| bound.position(&self.indices.at(&list![..row, part])));
         list![..at[..first], ..chosen.collect::<Vec<_>>(), ..within]
     }
 }

@@ -1,6 +1,7 @@
 //! Linear attention: a matrix of state for each head, updated token by token.
 
 use super::attention::split_heads;
+use super::loops::repeat;
 use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[Operator::several("LinearAttention", &[AnyFloat], linear_attention)];
@@ -35,7 +36,7 @@ fn linear_attention(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
     let shape = list![batch, heads, depth, width];
     let past = node.optional_shaped(3, &shape, graph)?;
     let initial = graph.generate(DType::F32, &shape, |at| element_or(past, at, 0.0))?;
-    let results = super::control::repeat(graph, length, &[initial], &mut |graph, time, state| {
+    let results = repeat(graph, length, &[initial], &mut |graph, time, state| {
         let key = |at: &[Index], step: &Index| key.at(&list![at[0], &at[1] / (heads / key_heads), time, step]);
         let decayed = graph.generate(DType::F32, &shape, |at| {
             state[0].at(at) * element_or(decay.as_ref(), &list![at[0], time, at[1], at[2]], 0.0).exp()

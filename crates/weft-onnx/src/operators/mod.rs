@@ -16,6 +16,7 @@ mod fused_attention;
 mod fused_quantisation;
 mod indexing;
 mod linear_attention;
+mod loops;
 mod losses;
 mod media;
 mod ngrams;

@@ -82,15 +82,18 @@ fn layer_norm(node: &Node, graph: &mut Builder, centred: bool) -> Result<Vec<Val
 fn batch_norm(node: &Node, graph: &mut Builder) -> Result<Value> {
     let is_training = node.flag_or("training_mode", false)? || node.has_output(1);
     ensure!(!is_training, Unsupported, "Weft does not train. Export the model in evaluation mode");
-    let (x, epsilon) = (node.ranked(0, 2..=MAX_RANK)?, node.float_or("epsilon", 1e-5)?);
+    let (given, epsilon) = (node.input(0)?, node.float_or("epsilon", 1e-5)?);
+    // A vector is a batch with one channel.
+    let x = if given.rank() < 2 { graph.reshape(given, &list![given.element_count(), 1])? } else { given.clone() };
     let end = if node.flag_or("spatial", true)? { 2 } else { x.rank() };
     let mut parameter = |position| node.shaped(position, &x.shape()[1..end], graph);
     let [gain, shift, centre, variance] = [parameter(1)?, parameter(2)?, parameter(3)?, parameter(4)?];
     let wide = x.dtype().widened();
     let factor = graph.zip(wide, &[gain, variance], |parts| &parts[0] / (&parts[1] + epsilon).sqrt())?;
-    graph.generate(x.dtype(), x.shape(), |at| {
+    let result = graph.generate(x.dtype(), x.shape(), |at| {
         (x.at(at) - centre.at(&at[1..end])) * factor.at(&at[1..end]) + shift.at(&at[1..end])
-    })
+    })?;
+    graph.reshape(&result, given.shape())
 }
 
 fn instance_norm(node: &Node, graph: &mut Builder) -> Result<Value> {
@@ -114,13 +117,20 @@ pub fn by_groups(node: &Node, x: &Value, groups: &Dim, per_group: bool, graph: &
     graph.reshape(&result, shape)
 }
 
+/// Before opset 9, two flags stood in place of the axes.
 fn mean_variance_norm(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (x, epsilon) = (node.input(0)?, node.float_or("epsilon", 1e-9)?);
-    let listed = node.ints("axes")?.unwrap_or(&[0, 2, 3]).iter().map(|&axis| axis_in(axis, x.rank()));
-    let listed = listed.collect::<Result<Vec<_>>>()?;
-    let axes: Vec<usize> = (0..x.rank()).filter(|axis| listed.is_empty() || listed.contains(axis)).collect();
+    let across_channels = node.flag_or("across_channels", false)?;
+    let axes = match node.axes(1, x.rank(), graph)? {
+        Some(axes) if axes.is_empty() => (0..x.rank()).collect(),
+        Some(axes) => axes,
+        None => (0..x.rank().min(4)).filter(|&axis| axis != 1 || across_channels).collect(),
+    };
     let [_, centre, scale] = standardised(x, &axes, true, 0.0, graph)?;
-    graph.zip(x.dtype(), &[x, &centre, &scale], |parts| (&parts[0] - &parts[1]) / (parts[2].reciprocal() + epsilon))
+    let divides = node.flag_or("normalize_variance", true)?;
+    graph.zip(x.dtype(), &[x, &centre, &scale], |parts| {
+        (&parts[0] - &parts[1]) / if divides { parts[2].reciprocal() + epsilon } else { 1.into() }
+    })
 }
 
 fn lp_norm(node: &Node, graph: &mut Builder) -> Result<Value> {

@@ -54,3 +54,7 @@ pub(crate) fn converted(x: &Value, dtype: DType, graph: &mut Builder) -> Result<
 pub(crate) fn element_or(value: Option<&Value>, at: &[Index], default: f64) -> Expr {
     value.map_or(default.into(), |value| value.at(at))
 }
+
+pub(crate) fn sum_of_terms(terms: Vec<Expr>) -> Expr {
+    terms.into_iter().reduce(|sum, term| sum + term).unwrap_or(0.into())
+}

@@ -1,5 +1,6 @@
 //! Matrix products and determinants.
 
+use super::loops::repeat;
 use super::prelude::*;
 use super::reductions::position_of;
 
@@ -74,7 +75,7 @@ fn determinant(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (batch, last, wide) = (&x.shape()[..x.rank() - 2], x.rank() - 2, x.dtype().widened());
     let size = graph.same_extent(&x.shape()[last], &x.shape()[last + 1], "a square matrix's sides")?;
     let initial = [converted(x, wide, graph)?, graph.generate(wide, batch, |_| 1.into())?];
-    let results = super::control::repeat(graph, &size, &initial, &mut |graph, column, state| {
+    let results = repeat(graph, &size, &initial, &mut |graph, column, state| {
         let entry = |at: &[Index], row: &Index, column: &Index| state[0].at(&list![..at[..last], row, column]);
         let sizes = graph.generate(wide, &list![..batch, size], |at| {
             at[last].less(column).select(-1, entry(at, &at[last], column).abs())

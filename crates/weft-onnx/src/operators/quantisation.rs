@@ -9,6 +9,9 @@ use weft_ir::codec;
 pub const OPERATORS: &[Operator] = &[
     Operator::single("QuantizeLinear", &[Any], quantise_linear),
     Operator::single("DequantizeLinear", &[Same, AnyFloat, Same], dequantise_linear),
+    // ONNX Runtime's quantiser writes these for types that the model's opset does not have yet.
+    Operator::single("com.microsoft.QuantizeLinear", &[Any], quantise_linear),
+    Operator::single("com.microsoft.DequantizeLinear", &[Same, AnyFloat, Same], dequantise_linear),
     Operator::several("DynamicQuantizeLinear", &[Float], |node, graph| {
         Ok(dynamically_quantised(node.input(0)?, graph)?.to_vec())
     }),

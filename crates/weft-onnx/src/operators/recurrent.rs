@@ -1,6 +1,7 @@
 //! RNN, GRU and LSTM. The inputs of all steps are multiplied at once, and a loop does the rest.
 
 use super::activations::Activation;
+use super::loops::repeat;
 use super::prelude::*;
 use super::slices::joined;
 
@@ -11,6 +12,12 @@ pub const OPERATORS: &[Operator] = &[
     Operator::several("GRU", OPERANDS, |node, graph| recurrent(node, &GRU, [node.input(1)?, node.input(2)?], graph)),
     Operator::several("LSTM", OPERANDS, |node, graph| recurrent(node, &LSTM, [node.input(1)?, node.input(2)?], graph)),
 ];
+
+/// The positions of the optional operands.
+const BIAS: usize = 3;
+const LENGTHS: usize = 4;
+const INITIAL_STATE: usize = 5;
+const PEEPHOLES: usize = 7;
 
 pub struct Cell {
     gates: usize,
@@ -43,7 +50,9 @@ impl Step<'_> {
             [state.at(&list![at[0], step[0]]), self.recurrence.at(&list![self.direction, &start + &at[1], step[0]])]
         })?;
         let bias = |column: &Index| list![self.direction, &self.recurrence.shape()[1] + &start + column];
-        graph.generate(state.dtype(), &shape, |at| sums.at(at) + element_or(self.node.optional(3), &bias(&at[1]), 0.0))
+        graph.generate(state.dtype(), &shape, |at| {
+            sums.at(at) + element_or(self.node.optional(BIAS), &bias(&at[1]), 0.0)
+        })
     }
 
     fn sum(&self, recurred: &Value, gate: usize, at: &[Index]) -> Expr {
@@ -83,7 +92,8 @@ fn lstm_step(step: &Step, state: &[Value], graph: &mut Builder) -> Result<Vec<Va
     let (recurred, old, is_coupled) =
         (step.recur(&state[0], 0, 4, graph)?, &state[1], step.node.flag_or("input_forget", false)?);
     let gate = |number: usize, cell: &Value, at: &[Index]| {
-        let peephole = step.node.optional(7).map(|all| all.at(&list![step.direction, step.hidden * number + &at[1]]));
+        let peephole =
+            step.node.optional(PEEPHOLES).map(|all| all.at(&list![step.direction, step.hidden * number + &at[1]]));
         step.activate(
             0,
             peephole.iter().fold(step.sum(&recurred, number, at), |sum, weight| sum + weight * cell.at(at)),
@@ -108,77 +118,128 @@ fn activations(node: &Node, cell: &Cell, directions: usize) -> Result<Vec<Activa
     (0..count).map(|number| Activation::named(name(number), &mut next)).collect()
 }
 
-pub fn recurrent(
-    node: &Node,
-    cell: &Cell,
-    [weights, recurrence]: [&Value; 2],
-    graph: &mut Builder,
-) -> Result<Vec<Value>> {
-    let is_batch_first = node.flag_or("layout", false)?;
-    let swapped =
-        |x: &Value, graph: &mut Builder| graph.transpose(x, if is_batch_first { &[1, 0, 2] } else { &[0, 1, 2] });
-    let (x, way) =
-        (swapped(node.ranked(0, 3..=3)?, graph)?, node.choice("direction", &["forward", "reverse", "bidirectional"])?);
-    ensure!(weights.rank() == 3 && recurrence.rank() == 3, WrongShape, "its weights need 3 axes");
-    let ([length, batch, inputs], hidden) = ([0, 1, 2].map(|axis| &x.shape()[axis]), &recurrence.shape()[2]);
-    let (directions, columns, wide) =
-        (1 + usize::from(way == "bidirectional"), hidden * cell.gates, x.dtype().widened());
-    let weights = graph.broadcast_to(weights, &list![directions, columns, inputs])?;
-    let recurrence = &graph.broadcast_to(recurrence, &list![directions, columns, hidden])?;
-    let bias = node.optional_shaped(3, &list![directions, &columns * 2], graph)?;
-    let lengths = node.optional_shaped(4, &list![batch], graph)?;
-    node.optional_shaped(7, &list![directions, hidden * 3], graph)?;
-    let (activations, clip) = (activations(node, cell, directions)?, node.float_or("clip", f32::INFINITY)?);
-    let fault = graph.fault("a sequence's length exceeds the time axis");
-    let length_of =
-        |batch: &Index| lengths.map_or(length.clone(), |all| all.at(&list![batch]).checked(&(length + 1), fault));
+/// Swaps the first two axes if the node puts the batch first.
+fn swapped(node: &Node, x: &Value, graph: &mut Builder) -> Result<Value> {
+    graph.transpose(x, if node.flag_or("layout", false)? { &[1, 0, 2] } else { &[0, 1, 2] })
+}
 
-    let mut outputs = vec![Vec::new(); 1 + cell.states];
-    for (direction, activations) in activations.chunks(cell.activations.len()).enumerate() {
-        let is_reversed = way == "reverse" || direction == 1;
+pub fn recurrent(node: &Node, cell: &Cell, weights: [&Value; 2], graph: &mut Builder) -> Result<Vec<Value>> {
+    let way = node.choice("direction", &["forward", "reverse", "bidirectional"])?;
+    let layer = Layer::new(node, cell, weights, 1 + usize::from(way == "bidirectional"), graph)?;
+    let mut passes = Vec::new();
+    for (direction, activations) in
+        activations(node, cell, layer.directions)?.chunks(cell.activations.len()).enumerate()
+    {
+        passes.push(layer.pass(direction, way == "reverse" || direction == 1, activations, graph)?);
+    }
+    let output = |number: usize| passes.iter().map(|pass| &pass[number]).collect::<Vec<_>>();
+    let mut outputs = vec![joined(&output(0), 1, graph)?];
+    if node.flag_or("layout", false)? {
+        outputs[0] = graph.transpose(&outputs[0], &[2, 0, 1, 3])?;
+    }
+    for number in 1..=cell.states {
+        outputs.push(swapped(node, &joined(&output(number), 0, graph)?, graph)?);
+    }
+    Ok(outputs)
+}
+
+/// A node's operands, with their shapes checked.
+struct Layer<'a> {
+    node: &'a Node<'a>,
+    cell: &'a Cell,
+    directions: usize,
+    /// `[time, batch, inputs]`
+    x: Value,
+    weights: Value,
+    recurrence: Value,
+    length_fault: u32,
+}
+
+impl<'a> Layer<'a> {
+    fn new(
+        node: &'a Node,
+        cell: &'a Cell,
+        [weights, recurrence]: [&Value; 2],
+        directions: usize,
+        graph: &mut Builder,
+    ) -> Result<Self> {
+        let x = swapped(node, node.ranked(0, 3..=3)?, graph)?;
+        ensure!(weights.rank() == 3 && recurrence.rank() == 3, WrongShape, "its weights need 3 axes");
+        let hidden = &recurrence.shape()[2];
+        let columns = hidden * cell.gates;
+        let weights = graph.broadcast_to(weights, &list![directions, columns, x.shape()[2]])?;
+        let recurrence = graph.broadcast_to(recurrence, &list![directions, columns, hidden])?;
+        node.optional_shaped(BIAS, &list![directions, &columns * 2], graph)?;
+        node.optional_shaped(LENGTHS, &x.shape()[1..2], graph)?;
+        node.optional_shaped(PEEPHOLES, &list![directions, hidden * 3], graph)?;
+        let length_fault = graph.fault("a sequence's length exceeds the time axis");
+        Ok(Layer { node, cell, directions, x, weights, recurrence, length_fault })
+    }
+
+    fn length_of(&self, batch: &Index) -> Index {
+        let longest = &self.x.shape()[0];
+        let listed = |lengths: &Value| lengths.at(&list![batch]).checked(&(longest + 1), self.length_fault);
+        self.node.optional(LENGTHS).map_or(longest.clone(), listed)
+    }
+
+    fn initial_state(&self, direction: usize, graph: &mut Builder) -> Result<Vec<Value>> {
+        let (shape, mut state) = (list![self.x.shape()[1], self.recurrence.shape()[2]], Vec::new());
+        for position in INITIAL_STATE..INITIAL_STATE + self.cell.states {
+            let given = self.node.optional(position).map(|given| {
+                let given = swapped(self.node, given, graph)?;
+                graph.broadcast_to(&given, &list![self.directions, ..shape])
+            });
+            let given = given.transpose()?;
+            let element = |at: &[Index]| element_or(given.as_ref(), &list![direction, ..at], 0.0);
+            state.push(graph.generate(self.x.dtype().widened(), &shape, element)?);
+        }
+        Ok(state)
+    }
+
+    /// One direction's share of each output: the hidden state of every step, then the last state.
+    fn pass(
+        &self,
+        direction: usize,
+        is_reversed: bool,
+        activations: &[Activation],
+        graph: &mut Builder,
+    ) -> Result<Vec<Value>> {
+        let Layer { node, cell, x, weights, recurrence, .. } = self;
+        let [length, batch, inputs] = [0, 1, 2].map(|axis| &x.shape()[axis]);
+        let (hidden, wide) = (&recurrence.shape()[2], x.dtype().widened());
+        let (clip, has_lengths) = (node.float_or("clip", f32::INFINITY)?, node.optional(LENGTHS).is_some());
         let time = |count: &Index, batch: &Index| {
-            if is_reversed { (length_of(batch) - 1 - count).max(0) } else { count.clone() }
+            if is_reversed { (self.length_of(batch) - 1 - count).max(0) } else { count.clone() }
         };
-        let projected = graph.matmul(wide, &list![length, batch, columns], &list![inputs], |at, step| {
+        let projected = graph.matmul(wide, &list![length, batch, weights.shape()[1]], &list![inputs], |at, step| {
             [x.at(&list![at[0], at[1], step[0]]), weights.at(&list![direction, at[2], step[0]])]
         })?;
-        let mut initial = Vec::new();
-        for position in 5..5 + cell.states {
-            let given = node.optional(position).map(|given| swapped(given, graph)).transpose()?;
-            let given = given.map(|given| graph.broadcast_to(&given, &list![directions, batch, hidden])).transpose()?;
-            initial.push(graph.generate(wide, &list![batch, hidden], |at| {
-                element_or(given.as_ref(), &list![direction, ..at], 0.0)
-            })?);
-        }
-        let results = super::control::repeat(graph, length, &initial, &mut |graph, count, state| {
+
+        let initial = self.initial_state(direction, graph)?;
+        let results = repeat(graph, length, &initial, &mut |graph, count, state| {
             let input = &|batch: &Index, column: &Index| {
-                projected.at(&list![time(count, batch), batch, column])
-                    + element_or(bias, &list![direction, column], 0.0)
+                let bias = element_or(node.optional(BIAS), &list![direction, column], 0.0);
+                projected.at(&list![time(count, batch), batch, column]) + bias
             };
-            let mut next =
-                (cell.step)(&Step { node, direction, hidden, recurrence, activations, clip, input }, state, graph)?;
-            for (new, old) in next.iter_mut().zip(state).filter(|_| lengths.is_some()) {
-                *new = graph
-                    .generate(wide, old.shape(), |at| count.less(length_of(&at[0])).select(new.at(at), old.at(at)))?;
+            let step = Step { node, direction, hidden, recurrence, activations, clip, input };
+            let mut next = (cell.step)(&step, state, graph)?;
+            for (new, old) in next.iter_mut().zip(state).filter(|_| has_lengths) {
+                let until_its_end = |at: &[Index]| count.less(self.length_of(&at[0])).select(new.at(at), old.at(at));
+                *new = graph.generate(wide, old.shape(), until_its_end)?;
             }
             next.extend(node.has_output(0).then(|| next[0].clone()));
             Ok((next, Dim::ONE))
         })?;
-        outputs[0].push(graph.generate(x.dtype(), &list![length, 1, batch, hidden], |at| {
+
+        let mut outputs = vec![graph.generate(x.dtype(), &list![length, 1, batch, hidden], |at| {
             let element = element_or(results.get(cell.states), &list![time(&at[0], &at[2]), at[2], at[3]], 0.0);
-            at[0].less(length_of(&at[2])).select(element, 0)
-        })?);
-        for (all, last) in outputs[1..].iter_mut().zip(&results) {
-            all.push(graph.generate(x.dtype(), &list![1, batch, hidden], |at| last.at(&at[1..]))?);
+            at[0].less(self.length_of(&at[2])).select(element, 0)
+        })?];
+        for last in &results[..cell.states] {
+            // As in ONNX Runtime, a sequence whose given length is 0 ends in zeros, not in its initial state.
+            let element = |at: &[Index]| (self.length_of(&at[1]).equal(0) & has_lengths).select(0, last.at(&at[1..]));
+            outputs.push(graph.generate(x.dtype(), &list![1, batch, hidden], element)?);
         }
+        Ok(outputs)
     }
-    let join = |(number, parts): (usize, &Vec<Value>)| {
-        let all = joined(&parts.iter().collect::<Vec<_>>(), usize::from(number == 0), graph)?;
-        match number {
-            0 if is_batch_first => graph.transpose(&all, &[2, 0, 1, 3]),
-            0 => Ok(all),
-            _ => swapped(&all, graph),
-        }
-    };
-    outputs.iter().enumerate().map(join).collect()
 }

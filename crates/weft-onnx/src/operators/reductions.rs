@@ -1,6 +1,7 @@
 //! Reductions over axes, and running ones along an axis.
 
 use super::functions::{is_infinity, log_1_plus};
+use super::loops::repeat;
 use super::prelude::*;
 use weft_ir::{ExprKind, Op, Unary};
 
@@ -11,7 +12,9 @@ pub const OPERATORS: &[Operator] = &[
     Operator::single("ReduceProd", REDUCE, |node, graph| reduce(node, graph, Combine::Product, Expr::clone, plain)),
     Operator::single("ReduceMax", REDUCE, |node, graph| reduce(node, graph, Combine::Max, Expr::clone, plain)),
     Operator::single("ReduceMin", REDUCE, |node, graph| reduce(node, graph, Combine::Min, Expr::clone, plain)),
-    Operator::single("ReduceMean", REDUCE, |node, graph| reduce(node, graph, Combine::Sum, Expr::clone, |x, n| x / n)),
+    Operator::single("ReduceMean", REDUCE, |node, graph| {
+        reduce(node, graph, Combine::Sum, Expr::clone, |total, count| total / count)
+    }),
     Operator::single("ReduceL1", REDUCE, |node, graph| reduce(node, graph, Combine::Sum, Expr::abs, plain)),
     Operator::single("ReduceL2", REDUCE, |node, graph| reduce(node, graph, Combine::Sum, square, |x, _| x.sqrt())),
     Operator::single("ReduceSumSquare", REDUCE, |node, graph| reduce(node, graph, Combine::Sum, square, plain)),
@@ -34,10 +37,12 @@ fn square(x: &Expr) -> Expr {
     x * x
 }
 
+/// An axis that is listed twice counts once.
 fn reduced_axes(node: &Node, graph: &Builder) -> Result<Vec<usize>> {
-    let rank = node.input(0)?.rank();
-    let axes = node.axes(1, rank, graph)?.unwrap_or_default();
-    Ok(if axes.is_empty() && !node.flag_or("noop_with_empty_axes", false)? { (0..rank).collect() } else { axes })
+    let (rank, given) = (node.input(0)?.rank(), node.ints_from("axes", 1, graph)?.unwrap_or_default());
+    let listed = given.iter().map(|&axis| axis_in(axis, rank)).collect::<Result<Vec<_>>>()?;
+    let takes_all = listed.is_empty() && !node.flag_or("noop_with_empty_axes", false)?;
+    Ok((0..rank).filter(|axis| takes_all || listed.contains(axis)).collect())
 }
 
 pub fn count_over(shape: &[Dim], axes: &[usize]) -> Dim {
@@ -119,7 +124,7 @@ fn reduce_log_sum_exp(node: &Node, graph: &mut Builder) -> Result<Value> {
 /// The int32 position of an extreme along an axis, which stays as an axis of 1. As in NumPy, a NaN is the extreme.
 pub fn position_of(x: &Value, axis: usize, extreme: Combine, last: bool, graph: &mut Builder) -> Result<Value> {
     let (shape, length) = (x.shape(), &x.shape()[axis]);
-    graph.require(Dim::ZERO.less(length), Code::WrongShape, "an empty axis has no extreme", &[])?;
+
     let best = graph.reduce_axes(x.dtype().widened(), shape, &[axis], extreme, |at| x.at(at))?;
     let from_end = |place: &Index| if last { length - 1 - place } else { place.clone() };
     let first = graph.reduce_axes(DType::I32, shape, &[axis], Combine::Min, |at| {
@@ -132,6 +137,7 @@ pub fn position_of(x: &Value, axis: usize, extreme: Combine, last: bool, graph: 
 fn arg_extreme(node: &Node, graph: &mut Builder, extreme: Combine) -> Result<Value> {
     let x = node.input(0)?;
     let axis = node.axis_or(0, x.rank())?;
+    graph.require(Dim::ZERO.less(&x.shape()[axis]), Code::WrongShape, "an empty axis has no extreme", &[])?;
     let position = position_of(x, axis, extreme, node.flag_or("select_last_index", false)?, graph)?;
     shaped_as_asked(node, &converted(&position, DType::I64, graph)?, &[axis], graph)
 }
@@ -153,7 +159,7 @@ fn log_cum_sum_exp(node: &Node, graph: &mut Builder) -> Result<Value> {
     let x = node.input(0)?;
     let (axis, wide) = (node.axis_or(0, x.rank())?, converted(x, x.dtype().widened(), graph)?);
     let rounds = (0..31).fold(Expr::from(0), |rounds, bit| rounds + Dim::from(1 << bit).less(&x.shape()[axis]));
-    let sums = super::control::repeat(graph, &Index::from_expr(&rounds), &[wide], &mut |graph, round, sums| {
+    let sums = repeat(graph, &Index::from_expr(&rounds), &[wide], &mut |graph, round, sums| {
         let (sums, reach) = (&sums[0], Index::from_expr(&(Expr::from(1) << round)));
         let next = graph.generate(sums.dtype(), sums.shape(), |at| {
             let (own, place) = (sums.at(at), &at[axis] - &reach);

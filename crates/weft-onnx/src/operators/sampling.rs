@@ -32,10 +32,6 @@ pub fn weighted_pixels(image: &Value, plane: &[Index], taps: &[Vec<Tap>]) -> Vec
     corners.iter().map(|(at, weight)| pixel(at) * weight).collect()
 }
 
-pub fn sum(terms: Vec<Expr>) -> Expr {
-    terms.into_iter().reduce(|sum, term| sum + term).unwrap_or(0.into())
-}
-
 fn grid_sample(node: &Node, graph: &mut Builder) -> Result<Value> {
     let x = node.ranked(0, 3..=5)?;
     let (grid, count) = (node.ranked(1, x.rank()..=x.rank())?, x.rank() - 2);
@@ -66,7 +62,7 @@ fn grid_sample(node: &Node, graph: &mut Builder) -> Result<Value> {
                     .to_vec(),
             }
         });
-        sum(weighted_pixels(x, &at[..2], &taps.collect::<Vec<_>>()))
+        sum_of_terms(weighted_pixels(x, &at[..2], &taps.collect::<Vec<_>>()))
     })
 }
 
@@ -105,7 +101,7 @@ fn deformable_convolution(node: &Node, graph: &mut Builder) -> Result<Value> {
             .into_iter()
             .enumerate()
             .map(|(axis, pixel)| linear_taps(&(offsets.at(&list![at[0], &row * count + axis, ..place]) + pixel)));
-        sum(weighted_pixels(x, &list![at[0], channel], &moved.collect::<Vec<_>>()))
+        sum_of_terms(weighted_pixels(x, &list![at[0], channel], &moved.collect::<Vec<_>>()))
             * element_or(mask, &list![at[0], row, ..place], 1.0)
     })?;
     let columns = graph.reshape(&columns, &list![batch, ..places, taps, groups, weights.shape()[1]])?;

@@ -67,7 +67,7 @@ fn map(node: &Node, graph: &mut Builder) -> Result<Vec<Item>> {
             Item::Sequence(values) => values.get(place).cloned().map_or(Item::Absent, Item::Tensor),
             other => other.clone(),
         };
-        let outputs = node.lower_subgraph("body", node.items.iter().map(argument).collect(), graph)?;
+        let outputs = node.lower_body(&place.into(), node.items.iter().map(argument).collect(), graph)?;
         for (all, output) in results.iter_mut().zip(outputs) {
             all.push(output.tensor()?.clone());
         }
@@ -100,7 +100,7 @@ pub fn stacked(values: &[Value], axis: i64, graph: &mut Builder) -> Result<Value
         place = axis_in(axis, value.rank() + 1)?;
         layers.push(graph.reshape(value, &list![..value.shape()[..place], 1, ..value.shape()[place..]])?);
     }
-    joined(&layers.iter().collect::<Vec<_>>(), place.min(layers.first().map_or(0, |first| first.rank() - 1)), graph)
+    joined(&layers.iter().collect::<Vec<_>>(), place, graph)
 }
 
 fn concatenate(node: &Node, graph: &mut Builder) -> Result<Value> {

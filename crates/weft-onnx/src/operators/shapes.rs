@@ -35,10 +35,8 @@ fn reshape(node: &Node, graph: &mut Builder) -> Result<Value> {
         shape.iter().map(|size| if is_settled(size) { size.clone() } else { choose(size, -1, with) }).collect()
     };
     let (count, others) = (x.element_count(), element_count(&fill(&Dim::ONE)));
-    let shape: Vec<Dim> = fill(&count.exact_quotient(&others).unwrap_or_else(|| &count / others.max(1)))
-        .iter()
-        .map(|size| graph.brief(size))
-        .collect();
+    let open = count.exact_quotient(&others).unwrap_or_else(|| &count / others.max(1));
+    let shape: Vec<Dim> = fill(&open).iter().map(|size| graph.brief(size)).collect();
     graph.reshape(x, &shape)
 }
 
@@ -90,25 +88,28 @@ fn tile(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (x, repeats) = (node.input(0)?, node.dims(1, graph)?);
     ensure!(repeats.len() == x.rank(), InvalidModel, "{} repeats are given for {} axes", repeats.len(), x.rank());
     let shape: Vec<Dim> = x.shape().iter().zip(repeats).map(|(extent, times)| extent * times).collect();
-    graph.generate(x.dtype(), &shape, |at| x.at(&at.iter().zip(x.shape()).map(|(i, n)| i % n).collect::<Vec<_>>()))
+    let source = |at: &[Index]| at.iter().zip(x.shape()).map(|(index, extent)| index % extent).collect::<Vec<_>>();
+    graph.generate(x.dtype(), &shape, |at| x.at(&source(at)))
 }
 
 fn depth_to_space(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (x, side) = (node.ranked(0, 4..=4)?, node.count_or("blocksize", None)?);
-    let (s, channels) = (x.shape(), &x.shape()[1] / (side * side));
+    let [batch, depth, height, width] = [0, 1, 2, 3].map(|axis| &x.shape()[axis]);
+    let channels = depth / (side * side);
     let (split, order) = match node.choice("mode", &["DCR", "CRD"])? {
-        "DCR" => (list![s[0], side, side, channels, s[2], s[3]], [0, 3, 4, 1, 5, 2]),
-        _ => (list![s[0], channels, side, side, s[2], s[3]], [0, 1, 4, 2, 5, 3]),
+        "DCR" => (list![batch, side, side, channels, height, width], [0, 3, 4, 1, 5, 2]),
+        _ => (list![batch, channels, side, side, height, width], [0, 1, 4, 2, 5, 3]),
     };
-    shuffle(x, &split, &order, &list![s[0], channels, &s[2] * side, &s[3] * side], graph)
+    shuffle(x, &split, &order, &list![batch, channels, height * side, width * side], graph)
 }
 
 fn space_to_depth(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (x, side) = (node.ranked(0, 4..=4)?, node.count_or("blocksize", None)?);
-    let (s, height, width) = (x.shape(), &x.shape()[2] / side, &x.shape()[3] / side);
+    let (batch, channels) = (&x.shape()[0], &x.shape()[1]);
+    let (height, width) = (&x.shape()[2] / side, &x.shape()[3] / side);
     let order = if node.choice("mode", &["DCR", "CRD"])? == "DCR" { [0, 3, 5, 1, 2, 4] } else { [0, 1, 3, 5, 2, 4] };
-    let shape = list![s[0], &s[1] * side * side, height, width];
-    shuffle(x, &list![s[0], s[1], height, side, width, side], &order, &shape, graph)
+    let split = list![batch, channels, height, side, width, side];
+    shuffle(x, &split, &order, &list![batch, channels * side * side, height, width], graph)
 }
 
 /// Splits axes, reorders them, and joins them again.

@@ -46,7 +46,8 @@ fn slice(node: &Node, graph: &mut Builder) -> Result<Value> {
         };
         (shape[axis], walks[axis]) = (graph.brief(&span.max(0).div_ceil(step.abs())), (graph.brief(&start), step));
     }
-    let source = |at: &[Index]| at.iter().zip(&walks).map(|(i, (start, step))| i * *step + start).collect::<Vec<_>>();
+    let source =
+        |at: &[Index]| at.iter().zip(&walks).map(|(index, (start, step))| index * *step + start).collect::<Vec<_>>();
     graph.generate(x.dtype(), &shape, |at| x.at(&source(at)))
 }
 
@@ -78,6 +79,7 @@ fn concatenate(node: &Node, graph: &mut Builder) -> Result<Value> {
 
 pub fn joined(parts: &[&Value], axis: usize, graph: &mut Builder) -> Result<Value> {
     let Some(first) = parts.first() else { bail!(InvalidModel, "there is nothing to join") };
+    ensure!(axis < first.rank(), WrongShape, "{:?} has no axis {axis} to be joined along", first.shape());
     let (mut shape, mut spans) = (replaced(first.shape(), axis, 0), Vec::new());
     for &part in parts {
         let is_alike = part.rank() == shape.len() && part.dtype() == first.dtype();

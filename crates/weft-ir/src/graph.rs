@@ -147,11 +147,17 @@ impl<'a> Unsettled<'a> {
 
     /// Settles all whose symbols are bound by now.
     pub fn settle(&mut self, symbols: &mut Symbols) -> Result<()> {
-        self.definitions
-            .retain(|(symbol, size)| size.try_evaluate(symbols).map(|size| symbols.set(*symbol, size)).is_none());
+        self.definitions.retain(|(symbol, size)| {
+            let Some(size) = size.try_evaluate(symbols) else { return true };
+            symbols.set(*symbol, size);
+            false
+        });
         let mut verdict = Ok(());
-        self.requirements
-            .retain(|due| verdict.is_err() || due.check(symbols).map(|outcome| verdict = outcome).is_none());
+        self.requirements.retain(|due| {
+            let Some(outcome) = verdict.is_ok().then(|| due.check(symbols)).flatten() else { return true };
+            verdict = outcome;
+            false
+        });
         verdict
     }
 }

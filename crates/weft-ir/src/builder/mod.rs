@@ -129,7 +129,9 @@ impl Builder {
     /// Like [`Self::fault`], but one number serves every node, so that their equal kernels are shared.
     pub fn common_fault(&mut self, message: &str) -> u32 {
         let number = self.faults.iter().position(|known| known == message).unwrap_or(self.faults.len());
-        self.faults.extend((number == self.faults.len()).then(|| message.into()));
+        if number == self.faults.len() {
+            self.faults.push(message.into());
+        }
         number as u32
     }
 

@@ -40,7 +40,8 @@ impl Builder {
         term: Expr,
     ) -> Result<Value> {
         let term = term.cast(dtype.compute());
-        let is_small = (element_count(shape) * element_count(window)).as_constant().is_some_and(|n| n <= FOLD_LIMIT);
+        let is_small =
+            (element_count(shape) * element_count(window)).as_constant().is_some_and(|terms| terms <= FOLD_LIMIT);
         let folds = is_small && self.may_fold(&term);
         if let Some(inner) = few_positions(window).filter(|inner| inner.is_empty() || folds) {
             let terms = inner.iter().map(|within| term.at(&[axes(0, shape), within.clone()].concat()));

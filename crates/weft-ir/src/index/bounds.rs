@@ -103,7 +103,7 @@ impl Index {
     fn greatest(&self) -> Option<Index> {
         let mut bound = Index::constant(self.constant);
         for term in self.terms() {
-            let open = term.factors.iter().position(|factor| !factor.0.1.is_closed());
+            let open = term.factors.iter().position(|factor| !factor.uses().is_closed());
             bound = match open {
                 None => bound + term.to_index(),
                 Some(_) if term.range().1 <= 0 => bound,
@@ -140,7 +140,7 @@ impl Index {
                     let rest = self - term.to_index();
                     return limits
                         .iter()
-                        .any(|x| (&rest + term.with_factor(position, x)).proves_non_negative(depth - 1));
+                        .any(|limit| (&rest + term.with_factor(position, limit)).proves_non_negative(depth - 1));
                 }
             }
         }

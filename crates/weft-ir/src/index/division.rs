@@ -60,8 +60,9 @@ impl Index {
     fn split_at_common_unit(&self, divisor: &Index) -> Option<[Index; 4]> {
         self.terms().iter().find_map(|term| {
             let mut unit = term.clone();
-            unit.factors.retain(|factor| factor.0.1.is_closed());
-            unit.coefficient = divisor.all_terms().iter().fold(unit.coefficient, |d, term| gcd(d, term.coefficient));
+            unit.factors.retain(|factor| factor.uses().is_closed());
+            unit.coefficient =
+                divisor.all_terms().iter().fold(unit.coefficient, |common, term| gcd(common, term.coefficient));
             let unit = Some(unit.to_index()).filter(|unit| *unit != 1 && unit.is_non_negative())?;
             let others = divisor.exact_quotient(&unit)?;
             let (coarse, fine) = self.split(&unit);

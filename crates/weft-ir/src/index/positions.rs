@@ -1,0 +1,47 @@
+//! Positions in a shape, and how they carry over to another shape.
+
+use super::{Dim, Index};
+
+/// One index for each extent, with ids counted from `first`.
+pub fn axes(first: usize, extents: &[Dim]) -> Vec<Index> {
+    extents.iter().enumerate().map(|(id, extent)| Index::axis(first + id, extent)).collect()
+}
+
+pub fn element_count(shape: &[Dim]) -> Dim {
+    shape.iter().fold(Index::ONE, |count, extent| count * extent)
+}
+
+/// The row-major position of an element.
+pub fn flatten(at: &[Index], shape: &[Dim]) -> Index {
+    at.iter().zip(shape).fold(Index::ZERO, |flat, (index, extent)| (flat * extent + index).recombined())
+}
+
+/// The inverse of [`flatten`], for a position that is in range.
+pub fn unflatten(flat: &Index, shape: &[Dim]) -> Vec<Index> {
+    let mut at = vec![Index::ZERO; shape.len()];
+    let mut rest = flat.clone();
+    for (axis, extent) in shape.iter().enumerate().rev() {
+        if shape[..axis].iter().all(|outer| *outer == 1) {
+            at[axis] = if *extent == 1 { Index::ZERO } else { rest };
+            break;
+        }
+        at[axis] = &rest % extent;
+        rest = rest / extent;
+    }
+    at
+}
+
+/// The position in shape `to` of the element at `at` in shape `from`. Runs of axes with equal products are converted
+/// apart, so that an axis that a reshape leaves alone needs no proof.
+pub fn regroup(at: &[Index], from: &[Dim], to: &[Dim]) -> Vec<Index> {
+    let (mut result, mut start) = (Vec::new(), 0);
+    for end in 1..from.len() {
+        let (count, done) = (element_count(&from[start..end]), result.len());
+        if let Some(stop) = (done..=to.len()).find(|&stop| element_count(&to[done..stop]) == count) {
+            result.extend(unflatten(&flatten(&at[start..end], &from[start..end]), &to[done..stop]));
+            start = end;
+        }
+    }
+    result.extend(unflatten(&flatten(&at[start..], &from[start..]), &to[result.len()..]));
+    result
+}

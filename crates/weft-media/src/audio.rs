@@ -1,8 +1,8 @@
 //! From samples to a speech model's input.
 
-use crate::filters::sinc;
-use crate::graph::{FLOAT_TYPES, FLOAT32, Graph, Ints, Text, Value, type_code};
+use crate::graph::{Attribute, FLOAT_TYPES, FLOAT32, Graph, Ints, Text, Value, type_code};
 use crate::options::{Options, Result, failure};
+use crate::sinc::sinc;
 use js_sys::Math;
 use std::f64::consts::{LN_10, PI, TAU};
 use wasm_bindgen::prelude::*;
@@ -29,7 +29,7 @@ pub fn audio_graph(options: JsValue) -> Result<Vec<u8>> {
         Some("WhisperFeatureExtractor") => log_mel(&mut graph, wave, &config, to)?,
         Some("Wav2Vec2FeatureExtractor") if config.flag("do_normalize", true) => {
             let one = graph.table(&[], &[1.0]);
-            graph.with("LayerNormalization", &[wave, one], &[("epsilon", weft_proto::onnx::Attribute::Float(1e-7))])
+            graph.with("LayerNormalization", &[wave, one], &[("epsilon", Attribute::Float(1e-7))])
         }
         Some("Wav2Vec2FeatureExtractor") => wave,
         other => {

@@ -4,12 +4,10 @@
 //! its own, and computes nothing but filter tables and geometry.
 
 mod audio;
-mod filters;
-mod geometry;
 mod graph;
 mod image;
 mod options;
-mod pixels;
-mod preprocessor;
+mod pooling;
 mod results;
-mod text;
+mod sampler;
+mod sinc;

@@ -56,6 +56,10 @@ impl Options {
         self.count(name, default.map(|side| side as f64), LONGEST_SIDE)
     }
 
+    pub fn size(&self) -> Result<[usize; 2]> {
+        Ok([self.side("width", None)?, self.side("height", None)?])
+    }
+
     /// One number stands for `count` equal ones.
     pub fn numbers(&self, name: &str, count: usize, default: f64) -> Result<Vec<f64>> {
         let numbers: Option<Vec<f64>> =

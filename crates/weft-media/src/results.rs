@@ -1,7 +1,7 @@
 //! The steps after a vision model. Each graph takes the model's first batch entry.
 
 use crate::graph::{END, FLOAT_TYPES, FLOAT32, Graph, INT32, Int, UINT8, Value, type_code};
-use crate::options::{Options, Result};
+use crate::options::{Options, Result, invalid};
 use wasm_bindgen::prelude::*;
 
 /// The best candidates that suppression looks at.
@@ -92,6 +92,9 @@ fn detections(
 /// Opaque RGBA, from one channel or three. Each row is padded to a multiple of `alignment` pixels.
 fn rgba(graph: &mut Graph, options: &Options, x: Value) -> Result<Vec<(&'static str, Value)>> {
     let range = if options.has("range") { options.numbers("range", 2, 0.0)? } else { vec![0.0, 1.0] };
+    if range[0] == range[1] {
+        return invalid("range", "two different numbers");
+    }
     let pixels = if channel_axis(options)? == 0 { graph.transpose(x, &[1, 2, 0]) } else { x };
     let colours = graph.slice(pixels, 2, 0, 3);
     let colours = graph.listed("Expand", colours, &[3]);

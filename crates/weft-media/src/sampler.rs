@@ -1,6 +1,6 @@
-//! The steps after a language model: choosing a token, and pooling a sentence's vectors.
+//! Chooses the next token from a language model's logits.
 
-use crate::graph::{FLOAT_TYPES, FLOAT32, Graph, INT64, Int, Text, UINT32, Value, type_code};
+use crate::graph::{BOOL, FLOAT32, Graph, INT64, Text, UINT32, Value};
 use crate::options::{Options, Result};
 use wasm_bindgen::prelude::*;
 
@@ -17,8 +17,7 @@ pub fn sampler_graph(options: JsValue) -> Result<Vec<u8>> {
     let counter = graph.input("counter", UINT32, Some(&[2]));
     let [temperature, share, penalty] = [0, 1, 2].map(|place| graph.slice(settings, 0, place, place + 1));
     let mut logits = graph.listed("Reshape", logits, &[-1]);
-    let seen =
-        options.flag("isPenalised", false).then(|| graph.input("seen", crate::graph::BOOL, Some(&[vocabulary as i64])));
+    let seen = options.flag("isPenalised", false).then(|| graph.input("seen", BOOL, Some(&[vocabulary as i64])));
     if let Some(seen) = seen {
         let (is_negative, [lower, higher]) = (
             graph.arithmetic(logits, &[("Less", &[0.0])]),
@@ -101,38 +100,4 @@ fn uniform(graph: &mut Graph, counter: Value) -> Value {
     let top = shifted(graph, state, 8);
     let top = graph.cast(top, FLOAT32);
     graph.arithmetic(top, &[("Div", &[f64::from(1 << 24)])])
-}
-
-/// Gives `vectors` from `states` and their `mask`, which is padded at the end.
-#[wasm_bindgen(js_name = poolingGraph)]
-pub fn pooling_graph(options: JsValue) -> Result<Vec<u8>> {
-    let (options, mut graph) = (Options(options), Graph::default());
-    let states = graph.input("states", type_code(options.choice("dtype", &FLOAT_TYPES)?), Some(&[-1, -1, -1]));
-    let mask = graph.input("mask", INT64, Some(&[-1, -1]));
-    let (states, mask) = (graph.cast(states, FLOAT32), graph.cast(mask, FLOAT32));
-    let mask = graph.listed("Unsqueeze", mask, &[2]);
-    let pooled = match options.choice("pooling", &["mean", "first", "last", "max"])? {
-        "first" => graph.slice(states, 1, 0, 1),
-        "max" => {
-            let penalty = graph.arithmetic(mask, &[("Sub", &[1.0]), ("Mul", &[1e30])]);
-            let masked = graph.apply("Add", &[states, penalty]);
-            graph.listed("ReduceMax", masked, &[1])
-        }
-        pooling => {
-            let mut weights = mask;
-            if pooling == "last" {
-                let next = graph.listed("Pad", mask, &[0, -1, 0, 0, 1, 0]);
-                weights = graph.apply("Sub", &[mask, next]);
-            }
-            let weighted = graph.apply("Mul", &[states, weights]);
-            let sums = [weighted, weights].map(|terms| graph.listed("ReduceSum", terms, &[1]));
-            graph.apply("Div", &sums)
-        }
-    };
-    let vectors = if options.flag("normalise", true) {
-        graph.with("LpNormalization", &[pooled], &[("axis", Int(2))])
-    } else {
-        pooled
-    };
-    Ok(graph.finish(&[("vectors", vectors)]))
 }

@@ -1,17 +1,13 @@
 //! Which source elements make each result along one axis, and with what weights, as Pillow and OpenCV have it.
 
-use crate::graph::{Graph, Int, Value};
+use crate::graph::{Graph, INT32, Int, Value};
+use crate::sinc::sinc;
 use js_sys::Math;
-use std::f64::consts::PI;
 
 /// For each result: positions in the source, with their weights.
 pub type Taps = Vec<Vec<(usize, f64)>>;
 
 pub const FILTERS: [&str; 5] = ["bilinear", "nearest", "bicubic", "area", "lanczos"];
-
-pub fn sinc(x: f64) -> f64 {
-    if x == 0.0 { 1.0 } else { Math::sin(PI * x) / (PI * x) }
-}
 
 fn cubic(x: f64, a: f64) -> f64 {
     match x.abs() {
@@ -114,7 +110,7 @@ impl Graph {
             starts.extend((start as i32).to_le_bytes());
         }
         let (starts, weights) =
-            (self.constant(crate::graph::INT32, &[taps.len()], starts), self.table(&[taps.len(), length], &weights));
+            (self.constant(INT32, &[taps.len()], starts), self.table(&[taps.len(), length], &weights));
         self.with("weft.Resample", &[x, starts, weights], &[("axis", Int(axis))])
     }
 }

@@ -1,5 +1,7 @@
 //! Projective maps of the plane.
 
+use js_sys::Math;
+
 #[derive(Clone, Copy)]
 pub struct Projection(pub [f64; 9]);
 
@@ -12,6 +14,12 @@ impl Projection {
 
     pub const fn shifted(x: f64, y: f64) -> Projection {
         Projection::scaled([1.0, 1.0], [x, y])
+    }
+
+    /// Anticlockwise about the origin, where y points down.
+    pub fn turned(radians: f64) -> Projection {
+        let (cosine, sine) = (Math::cos(radians), Math::sin(radians));
+        Projection([cosine, sine, 0.0, -sine, cosine, 0.0, 0.0, 0.0, 1.0])
     }
 
     pub fn then(self, next: Projection) -> Projection {

@@ -1,11 +1,8 @@
 //! An image on its way through a graph: its channels, from the source's bytes to a model's layout.
 
-use crate::geometry::Projection;
+use super::geometry::Projection;
 use crate::graph::{END, FLOAT32, Graph, UINT8, Value, type_code};
-use crate::options::{MOST_PIXELS, Options, Result, failure, invalid};
-
-/// ITU-R 601's weights of red, green and blue, which Pillow and OpenCV both use.
-const LUMA: [f64; 3] = [0.299, 0.587, 0.114];
+use crate::options::{LONGEST_SIDE, MOST_PIXELS, Options, Result, failure, invalid};
 
 /// `value` is `[height, width, stored channels]`.
 pub struct Picture {
@@ -25,8 +22,7 @@ pub struct Picture {
 }
 
 pub fn check_size(width: usize, height: usize) -> Result<()> {
-    let is_small =
-        width as f64 * height as f64 <= MOST_PIXELS && width.max(height) as f64 <= crate::options::LONGEST_SIDE;
+    let is_small = width as f64 * height as f64 <= MOST_PIXELS && width.max(height) as f64 <= LONGEST_SIDE;
     if is_small {
         Ok(())
     } else {
@@ -85,7 +81,9 @@ impl Picture {
     /// Numbers that a user gives for the channels in their final order.
     pub fn per_channel(&self, options: &Options, name: &str, default: f64) -> Result<Vec<f64>> {
         let mut numbers = options.numbers(name, self.channels.len(), default)?;
-        numbers.get_mut(..3).filter(|_| self.is_bgr).into_iter().for_each(<[f64]>::reverse);
+        if self.is_bgr && numbers.len() >= 3 {
+            numbers.swap(0, 2);
+        }
         Ok(numbers)
     }
 
@@ -95,49 +93,10 @@ impl Picture {
         (self.graph.slice(all, 2, 0, 3), (self.channels.len() == 4).then(|| self.graph.slice(all, 2, 3, END)))
     }
 
-    pub fn colour(&mut self, step: &Options) -> Result<()> {
-        let to = step.choice("to", &["rgb", "bgr", "grey", "rgba"])?;
-        if step.has("background") && self.channels.len() == 4 {
-            let (background, (colours, alpha)) = (step.numbers("background", 3, 0.0)?, self.split());
-            let difference = self.graph.arithmetic(colours, &[("Sub", &background), ("Div", &[255.0])]);
-            let shown = self.graph.apply("Mul", &[difference, alpha.unwrap_or(colours)]);
-            let blended = self.graph.arithmetic(shown, &[("Add", &background)]);
-            self.set(blended);
-            self.channels.truncate(3);
-        }
-        self.is_bgr = to == "bgr";
-        match (to, self.channels.len()) {
-            ("grey", 1) | ("rgba", 4) => {}
-            ("grey", _) => {
-                let (colours, _) = self.split();
-                let weighted = self.graph.arithmetic(colours, &[("Mul", &LUMA)]);
-                let luma = self.graph.listed("ReduceSum", weighted, &[2]);
-                self.set(luma);
-                self.channels = vec![0];
-            }
-            _ => self.channels.resize(3, self.channels[0]),
-        }
-        if to == "rgba" && self.channels.len() == 3 {
-            let colours = self.settle();
-            let padded = self.graph.listed("Pad", colours, &[0, 0, 0, 0, 0, 1]);
-            (self.value, self.channels) =
-                (self.graph.arithmetic(padded, &[("Add", &[0.0, 0.0, 0.0, 255.0])]), vec![0, 1, 2, 3]);
-        }
-        Ok(())
-    }
-
-    pub fn normalise(&mut self, scale: f64, mean: &[f64], deviation: &[f64]) -> Result<()> {
-        if deviation.contains(&0.0) {
-            return invalid("std", "other than 0");
-        }
-        let all = self.settle();
-        (self.value, self.is_levels) =
-            (self.graph.arithmetic(all, &[("Mul", &[scale]), ("Sub", mean), ("Div", deviation)]), false);
-        Ok(())
-    }
-
     pub fn finish(mut self, options: &Options) -> Result<Vec<u8>> {
-        self.channels.get_mut(..3).filter(|_| self.is_bgr).into_iter().for_each(<[usize]>::reverse);
+        if self.is_bgr && self.channels.len() >= 3 {
+            self.channels.swap(0, 2);
+        }
         let (all, dtype) = (self.settle(), options.choice("dtype", &["float32", "float16", "uint8"])?);
         if dtype == "uint8" && !self.is_levels {
             return invalid("dtype", "a float type, since the image is normalised");

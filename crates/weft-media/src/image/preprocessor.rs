@@ -1,7 +1,7 @@
 //! The image steps that a Hugging Face `preprocessor_config.json` stands for.
 
+use super::picture::Picture;
 use crate::options::{Options, Result, failure, invalid};
-use crate::pixels::Picture;
 
 /// By Pillow's numbers.
 const FILTERS: [&str; 5] = ["nearest", "lanczos", "bilinear", "bicubic", "area"];
@@ -25,11 +25,7 @@ const LACKING: [&str; 7] = [
 
 fn size_of(config: &Options, name: &str) -> Result<[usize; 2]> {
     let size = config.get(name);
-    if size.0.is_object() {
-        Ok([size.side("width", None)?, size.side("height", None)?])
-    } else {
-        Ok([config.side(name, None)?; 2])
-    }
+    if size.0.is_object() { size.size() } else { Ok([config.side(name, None)?; 2]) }
 }
 
 impl Picture {
@@ -79,12 +75,12 @@ impl Picture {
             return invalid("resample", "from 0 to 4");
         };
         let size = config.get("size");
-        let edge = match () {
-            _ if size.has("shortest_edge") => size.side("shortest_edge", None)?,
-            _ if !size.0.is_object() && KEEP_ASPECT.iter().any(|name| kind.contains(name)) => {
-                config.side("size", None)?
-            }
-            _ => return self.resize(size_of(config, "size")?, filter, true),
+        let edge = if size.has("shortest_edge") {
+            size.side("shortest_edge", None)?
+        } else if !size.0.is_object() && KEEP_ASPECT.iter().any(|name| kind.contains(name)) {
+            config.side("size", None)?
+        } else {
+            return self.resize(size_of(config, "size")?, filter, true);
         };
         if kind.starts_with("ConvNext") {
             let wider = (edge as f64 / config.number("crop_pct", Some(0.875))?.max(0.1)) as usize;

@@ -28,9 +28,14 @@ pub struct Array {
     pub bytes: Vec<u8>,
 }
 
-/// The text between two marks that follows a key of the header's.
+/// The rest of the header, from a key's value on.
+fn value_of<'a>(header: &'a str, key: &str) -> Option<&'a str> {
+    Some(header.split_once(key)?.1.trim_start())
+}
+
+/// A value that stands between two marks.
 fn entry<'a>(header: &'a str, key: &str, open: char, close: char) -> Option<&'a str> {
-    Some(header.split_once(key)?.1.trim_start().strip_prefix(open)?.split_once(close)?.0)
+    Some(value_of(header, key)?.strip_prefix(open)?.split_once(close)?.0)
 }
 
 fn split(file: &[u8]) -> Option<(&str, &[u8])> {
@@ -62,7 +67,7 @@ impl Array {
         if needed != body.len() as u64 {
             return Err(format!("has {} bytes of data, but its shape {shape:?} needs {needed}", body.len()));
         }
-        let is_column_major = entry(header, "'fortran_order':", 'T', 'e').is_some();
+        let is_column_major = value_of(header, "'fortran_order':").is_some_and(|value| value.starts_with("True"));
         let mut bytes = if is_column_major { to_row_major(body, &shape, width) } else { body.to_vec() };
         if described.starts_with('>') {
             bytes.chunks_mut(width).for_each(<[u8]>::reverse);

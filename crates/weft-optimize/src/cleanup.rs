@@ -1,6 +1,8 @@
 //! Dead nodes, duplicate weights and named dimensions.
 
-use crate::model::{Message, Model, Result, edit, failure, names_in, replace, set_names};
+use crate::error::{Result, failure};
+use crate::messages::{Message, edit_at, names_in, replace, set_names};
+use crate::model::Model;
 use std::collections::{HashMap, HashSet};
 use weft_proto::onnx::{graph, node, port, tensor};
 
@@ -52,9 +54,4 @@ impl Model {
             failure("invalid-argument", &format!("the model has no dimension \"{name}\". weft inspect lists them"))
         })
     }
-}
-
-fn edit_at(message: &mut Message, path: &[u32], change: &mut dyn FnMut(&mut Message) -> Result<()>) -> Result<()> {
-    let Some((&field, rest)) = path.split_first() else { return change(message) };
-    edit(message, field, &mut |inner| edit_at(inner, rest, change))
 }

@@ -1,14 +1,14 @@
 //! Weights that lie in other files.
 
-use crate::model::{Message, Model, Result, edit, failure};
+use crate::error::{Result, failure};
+use crate::messages::{Change, Message, edit};
+use crate::model::Model;
 use weft_proto::Field;
 use weft_proto::onnx::{attribute, entry, graph, node, tensor};
 
 /// A smaller constant stays in the model, where shape inference can read it.
 const SMALLEST_EXTERNAL: usize = 1024;
 const ALIGNMENT: usize = 64;
-
-type Change<'a> = &'a mut dyn FnMut(&mut Message) -> Result<()>;
 
 fn each_in_node(node: &mut Message, change: Change) -> Result<()> {
     edit(node, node::ATTRIBUTE, &mut |attribute| {

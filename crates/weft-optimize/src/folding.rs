@@ -1,6 +1,7 @@
 //! Constants, and the batch norms that follow convolutions.
 
-use crate::model::{Message, Model, attribute_of, float_of, int_of, names_in, operator, replace, set_names, subgraphs};
+use crate::messages::{Message, attribute_of, float_of, int_of, names_in, operator, replace, set_names, subgraphs};
+use crate::model::Model;
 use std::collections::{HashMap, HashSet};
 use weft_proto::onnx::{attribute, dtype, float_bytes, graph, int_bytes, make_tensor, node, port, tensor};
 

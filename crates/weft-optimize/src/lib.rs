@@ -4,14 +4,17 @@
 //! the engine, and hands the values back.
 
 mod cleanup;
+mod error;
 mod external;
 mod folding;
+mod messages;
 mod model;
 mod npy;
 mod opsets;
 mod weights;
 
-use model::{Model, Result};
+use error::Result;
+use model::Model;
 use wasm_bindgen::prelude::*;
 
 #[wasm_bindgen]

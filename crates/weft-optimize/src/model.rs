@@ -1,17 +1,9 @@
-//! A file with its main graph taken apart, and what the passes ask of it.
+//! A file with its main graph taken apart.
 
+use crate::error::{Result, failure};
+use crate::messages::{Message, is_standard, names_in};
 use std::collections::{HashMap, HashSet};
-use wasm_bindgen::JsValue;
-use weft_proto::onnx::{attribute, dtype, graph, model, node, opset, port, tensor};
-
-pub type Message = weft_proto::Message<'static>;
-pub type Result<T> = std::result::Result<T, JsValue>;
-
-pub fn failure(code: &str, message: &str) -> JsValue {
-    let error = js_sys::Error::new(message);
-    _ = js_sys::Reflect::set(&error, &"code".into(), &code.into());
-    error.into()
-}
+use weft_proto::onnx::{dtype, graph, model, node, opset, port, tensor};
 
 /// Before this version of the format, every initialiser had to be listed as an input.
 const SEPARATE_INITIALISERS: i64 = 4;
@@ -96,58 +88,4 @@ impl Model {
             && shape.iter().try_fold(1, |count: i64, &size| count.checked_mul(size)) == Some(floats.len() as i64))
         .then_some((shape, floats))
     }
-}
-
-pub fn is_standard(domain: &str) -> bool {
-    matches!(domain, "" | "ai.onnx")
-}
-
-/// Empty outside the default domain.
-pub fn operator(node: &Message) -> &str {
-    if is_standard(node.text(node::DOMAIN)) { node.text(node::OPERATOR) } else { "" }
-}
-
-pub fn attribute_of(node: &Message, name: &str) -> Option<Message> {
-    node.messages(node::ATTRIBUTE).into_iter().find(|attribute| attribute.text(attribute::NAME) == name)
-}
-
-pub fn int_of(node: &Message, name: &str) -> Option<i64> {
-    Some(attribute_of(node, name)?.int(attribute::INT).unwrap_or(0))
-}
-
-pub fn float_of(node: &Message, name: &str) -> Option<f32> {
-    let bytes = attribute_of(node, name)?.bytes(attribute::FLOAT).flatten().copied().collect::<Vec<_>>();
-    Some(f32::from_le_bytes(bytes.try_into().unwrap_or_default()))
-}
-
-pub fn subgraphs(node: &Message) -> Vec<Message> {
-    node.messages(node::ATTRIBUTE).iter().flat_map(|attribute| attribute.messages(attribute::GRAPH)).collect()
-}
-
-/// A node's inputs or outputs, with those of the nodes in its subgraphs. A subgraph's outputs count as inputs.
-pub fn names_in(node: &Message, field: u32) -> Vec<String> {
-    let mut names: Vec<String> = node.texts(field).map(Into::into).collect();
-    for subgraph in subgraphs(node) {
-        names.extend(subgraph.messages(graph::NODE).iter().flat_map(|inner| names_in(inner, field)));
-        let ports = subgraph.messages(if field == node::INPUT { graph::OUTPUT } else { graph::INPUT });
-        names.extend(ports.iter().map(|port| port.text(port::NAME).into()));
-    }
-    names
-}
-
-/// Changes each message of a field.
-pub fn edit(message: &mut Message, field: u32, change: &mut dyn FnMut(&mut Message) -> Result<()>) -> Result<()> {
-    for mut inner in message.take(field) {
-        change(&mut inner)?;
-        message.0.push((field, inner.into()));
-    }
-    Ok(())
-}
-
-pub fn replace(message: &mut Message, field: u32, value: impl Into<weft_proto::Field<'static>>) {
-    *message = std::mem::take(message).without(field).with(field, value);
-}
-
-pub fn set_names(node: &mut Message, field: u32, names: &[String]) {
-    *node = std::mem::take(node).without(field).with_all(field, names.iter().map(String::as_str));
 }

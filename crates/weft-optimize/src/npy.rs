@@ -1,6 +1,6 @@
 //! The command's other need of Rust: .npy files.
 
-use crate::model::{Result, failure};
+use crate::error::{Result, failure};
 use wasm_bindgen::prelude::*;
 use weft_npy::Array;
 

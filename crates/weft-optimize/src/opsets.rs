@@ -1,8 +1,8 @@
 //! Raises the default domain's version, up to 21, and rewrites the nodes whose meaning changed on the way.
 
-use crate::model::{
-    Message, Model, Result, attribute_of, edit, failure, float_of, int_of, is_standard, operator, replace, set_names,
-};
+use crate::error::{Result, failure};
+use crate::messages::{Message, attribute_of, edit, float_of, int_of, is_standard, operator, replace, set_names};
+use crate::model::Model;
 use weft_proto::onnx::Attribute::{Int, Text};
 use weft_proto::onnx::{self, attribute, dtype, graph, make_attribute, make_node, make_tensor, model, node, opset};
 

@@ -1,6 +1,8 @@
 //! Stores large float32 weights in fewer bits, each with a node that widens it again.
 
-use crate::model::{Message, Model, Result, int_of, operator};
+use crate::error::Result;
+use crate::messages::{Message, int_of, operator};
+use crate::model::Model;
 use half::f16;
 use weft_proto::onnx::Attribute::Int;
 use weft_proto::onnx::{dtype, float_bytes, make_node, make_tensor, node};

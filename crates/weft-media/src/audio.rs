@@ -47,7 +47,9 @@ pub fn audio_graph(options: JsValue) -> Result<Vec<u8>> {
 fn resampled(graph: &mut Graph, wave: Value, from: usize, to: usize) -> Result<Value> {
     let divisor =
         (1..=from.min(to)).rfind(|&divisor| from.is_multiple_of(divisor) && to.is_multiple_of(divisor)).unwrap_or(1);
-    let (stride, phases, band) = (from / divisor, to / divisor, CUT_OFF * (to as f64 / from as f64).min(1.0));
+    let stride = from / divisor;
+    let phases = to / divisor;
+    let band = CUT_OFF * (to as f64 / from as f64).min(1.0);
     let reach = (CROSSINGS / band).ceil() as usize;
     let taps = 2 * reach + stride;
     if taps.saturating_mul(phases) > MOST_WEIGHTS {
@@ -89,19 +91,15 @@ fn mel_filters(bands: usize, bins: usize, rate: usize) -> Vec<f64> {
 
 /// Whisper's features, of a wave that is cut or padded to one chunk.
 fn log_mel(graph: &mut Graph, wave: Value, config: &Options, rate: usize) -> Result<Value> {
-    let (window, hop) =
-        (config.count("n_fft", Some(400.0), 2048.0)?.max(2), config.count("hop_length", Some(160.0), 2048.0)?);
-    let (bands, length) = (
-        config.count("feature_size", Some(80.0), 1024.0)?,
-        (config.count("chunk_length", Some(30.0), 600.0)? * rate) as i64,
-    );
+    let window = config.count("n_fft", Some(400.0), 2048.0)?.max(2);
+    let hop = config.count("hop_length", Some(160.0), 2048.0)?;
+    let bands = config.count("feature_size", Some(80.0), 1024.0)?;
+    let length = (config.count("chunk_length", Some(30.0), 600.0)? * rate) as i64;
     let padded = graph.listed("Pad", wave, &[0, 0, 0, length]);
     let chunk = graph.slice(padded, 1, 0, length);
     // The length is now known, which only a reshape can tell the compiler.
-    let (batch, margins) = (
-        graph.listed("Reshape", chunk, &[1, 1, length]),
-        graph.ints(&[0, 0, 1, 0, 0, 1].map(|side| side * window as i64 / 2)),
-    );
+    let batch = graph.listed("Reshape", chunk, &[1, 1, length]);
+    let margins = graph.ints(&[0, 0, 1, 0, 0, 1].map(|side| side * window as i64 / 2));
     let mirrored = graph.with("Pad", &[batch, margins], &[("mode", Text("reflect"))]);
     let bins = window / 2 + 1;
     let [real, imaginary] = [Math::cos as fn(f64) -> f64, Math::sin].map(|wave| {
@@ -114,8 +112,8 @@ fn log_mel(graph: &mut Graph, wave: Value, config: &Options, rate: usize) -> Res
     });
     let power = graph.apply("Add", &[real, imaginary]);
     let power = graph.slice(power, 2, 0, -1);
-    let (frames, filters) =
-        (graph.transpose(power, &[0, 2, 1]), graph.table(&[bins, bands], &mel_filters(bands, bins, rate)));
+    let frames = graph.transpose(power, &[0, 2, 1]);
+    let filters = graph.table(&[bins, bands], &mel_filters(bands, bins, rate));
     let mel = graph.apply("MatMul", &[frames, filters]);
     let floored = graph.arithmetic(mel, &[("Max", &[1e-10])]);
     let logs = graph.apply("Log", &[floored]);

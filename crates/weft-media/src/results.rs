@@ -59,8 +59,8 @@ fn detections(
             (graph.slice(rows, 1, 4, END), graph.slice(rows, 1, 0, 4))
         }
     };
-    let (best, classes) =
-        (graph.listed("ReduceMax", chances, &[1]), graph.with("ArgMax", &[chances], &[("axis", Int(1))]));
+    let best = graph.listed("ReduceMax", chances, &[1]);
+    let classes = graph.with("ArgMax", &[chances], &[("axis", Int(1))]);
     let best = graph.listed("Reshape", best, &[-1]);
     let [scores, order] = graph.greatest(best, CANDIDATES);
     let [classes, boxes] = [classes, boxes].map(|all| graph.gather(all, 0, order));
@@ -73,7 +73,9 @@ fn detections(
             let others = graph.listed("Unsqueeze", x, &[1]);
             graph.apply(operator, &[x, others])
         };
-        let (near, far, is_alike) = (pairs("Max", corners[0]), pairs("Min", corners[1]), pairs("Equal", classes));
+        let near = pairs("Max", corners[0]);
+        let far = pairs("Min", corners[1]);
+        let is_alike = pairs("Equal", classes);
         let sides = graph.apply("Sub", &[far, near]);
         let sides = graph.apply("Relu", &[sides]);
         let [shared, areas] = [sides, sizes].map(|sides| graph.listed("ReduceProd", sides, &[-1]));

@@ -10,19 +10,15 @@ use wasm_bindgen::prelude::*;
 pub fn sampler_graph(options: JsValue) -> Result<Vec<u8>> {
     let (options, mut graph) = (Options(options), Graph::default());
     let vocabulary = options.count("vocabulary", None, 1e7)?;
-    let (logits, settings) = (
-        graph.input("logits", FLOAT32, Some(&[1, 1, vocabulary as i64])),
-        graph.input("settings", FLOAT32, Some(&[3])),
-    );
+    let logits = graph.input("logits", FLOAT32, Some(&[1, 1, vocabulary as i64]));
+    let settings = graph.input("settings", FLOAT32, Some(&[3]));
     let counter = graph.input("counter", UINT32, Some(&[2]));
     let [temperature, share, penalty] = [0, 1, 2].map(|place| graph.slice(settings, 0, place, place + 1));
     let mut logits = graph.listed("Reshape", logits, &[-1]);
     let seen = options.flag("isPenalised", false).then(|| graph.input("seen", BOOL, Some(&[vocabulary as i64])));
     if let Some(seen) = seen {
-        let (is_negative, [lower, higher]) = (
-            graph.arithmetic(logits, &[("Less", &[0.0])]),
-            ["Mul", "Div"].map(|operator| graph.apply(operator, &[logits, penalty])),
-        );
+        let is_negative = graph.arithmetic(logits, &[("Less", &[0.0])]);
+        let [lower, higher] = ["Mul", "Div"].map(|operator| graph.apply(operator, &[logits, penalty]));
         let penalised = graph.apply("Where", &[is_negative, lower, higher]);
         logits = graph.apply("Where", &[seen, penalised, logits]);
     }
@@ -55,8 +51,8 @@ fn likeliest(graph: &mut Graph, logits: Value, vocabulary: usize, count: usize) 
     if rows < 4 || count > HEAT / 4 {
         return graph.greatest(logits, count);
     }
-    let (margins, nothing) =
-        (graph.ints(&[0, (rows * HEAT - vocabulary) as i64]), graph.table(&[], &[f64::NEG_INFINITY]));
+    let margins = graph.ints(&[0, (rows * HEAT - vocabulary) as i64]);
+    let nothing = graph.table(&[], &[f64::NEG_INFINITY]);
     let padded = graph.apply("Pad", &[logits, margins, nothing]);
     let heats = graph.listed("Reshape", padded, &[-1, HEAT as i64]);
     let [finalists, places] = graph.greatest(heats, count).map(|all| graph.listed("Reshape", all, &[-1]));

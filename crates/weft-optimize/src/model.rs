@@ -82,8 +82,8 @@ impl Model {
             self.constants.get(name).filter(|constant| constant.int(tensor::TYPE) == Some(dtype::FLOAT32))?;
         let words =
             constant.bytes(tensor::RAW).chain(constant.bytes(tensor::FLOATS)).flat_map(|bytes| bytes.as_chunks().0);
-        let (shape, floats) =
-            (constant.ints(tensor::SHAPE), words.map(|&word| f32::from_le_bytes(word)).collect::<Vec<_>>());
+        let shape = constant.ints(tensor::SHAPE);
+        let floats = words.map(|&word| f32::from_le_bytes(word)).collect::<Vec<_>>();
         (!floats.is_empty()
             && shape.iter().try_fold(1, |count: i64, &size| count.checked_mul(size)) == Some(floats.len() as i64))
         .then_some((shape, floats))

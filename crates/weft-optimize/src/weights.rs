@@ -76,8 +76,8 @@ impl Model {
             self.define(make_tensor(&stored, dtype::FLOAT16, &shape, halves.collect()));
             return Some(make_node("Cast", &[&stored], &[name], &[("to", Int(dtype::FLOAT32))]));
         }
-        let (scale_name, inner) =
-            (self.fresh_name(name), |axis: usize| shape[axis + 1..].iter().product::<i64>() as usize);
+        let scale_name = self.fresh_name(name);
+        let inner = |axis: usize| shape[axis + 1..].iter().product::<i64>() as usize;
         // Filters have too short a depth for blocks, and lose too much in four bits.
         let attributes = if format == "int4" && shape.len() == 2 {
             let (depth, mut blocks) = (1 - axis, shape.clone());

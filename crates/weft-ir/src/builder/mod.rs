@@ -93,7 +93,8 @@ impl Builder {
     pub fn constant(&mut self, tensor: impl Into<Rc<Tensor>>) -> Result<Value> {
         let tensor = tensor.into();
         let shape: Vec<Dim> = tensor.shape.iter().map(|&extent| extent.into()).collect();
-        let (needed, held) = (tensor.dtype.byte_length(tensor.element_count() as u64), tensor.bytes.len() as u64);
+        let needed = tensor.dtype.byte_length(tensor.element_count() as u64);
+        let held = tensor.bytes.len() as u64;
         ensure!(needed == held, InvalidModel, "a tensor of shape {shape:?} needs {needed} bytes, but holds {held}");
         let value = self.push(tensor.dtype, &shape, Op::Constant(Data::Inline(tensor.clone())))?;
         self.known.insert(value.id(), Known::Constant(tensor));

@@ -49,7 +49,9 @@ impl Machine<'_> {
             Op::Attention(op) => return each(&|at| self.attend(op, at, inner[0], inner[1])),
             Op::Conv(conv) => {
                 let (at, depth, outputs) = (node.axes(), conv.depth(), conv.group_outputs());
-                let (group, output, ty) = (&at[1] / &outputs, &at[1] % &outputs, node.value.dtype().compute());
+                let group = &at[1] / &outputs;
+                let output = &at[1] % &outputs;
+                let ty = node.value.dtype().compute();
                 let [input, weight] = conv.factors(&at[0], &group, &output, &at[2..], &axes(at.len(), &depth));
                 return reduce(
                     Combine::Sum,

@@ -109,8 +109,8 @@ impl Graph {
             all.iter().for_each(|(source, weight)| run[source - start] += weight);
             starts.extend((start as i32).to_le_bytes());
         }
-        let (starts, weights) =
-            (self.constant(INT32, &[taps.len()], starts), self.table(&[taps.len(), length], &weights));
+        let starts = self.constant(INT32, &[taps.len()], starts);
+        let weights = self.table(&[taps.len(), length], &weights);
         self.with("weft.Resample", &[x, starts, weights], &[("axis", Int(axis))])
     }
 }

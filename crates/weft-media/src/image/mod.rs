@@ -52,8 +52,9 @@ impl ImageSteps {
         picture.placement = Projection::IDENTITY;
         let source = [picture.width as f64, picture.height as f64];
         steps.iter().try_for_each(|step| picture.apply(step))?;
-        let (width, height, to_source) =
-            (picture.width, picture.height, picture.placement.inverse().unwrap_or(Projection::IDENTITY));
+        let width = picture.width;
+        let height = picture.height;
+        let to_source = picture.placement.inverse().unwrap_or(Projection::IDENTITY);
         Ok(ImageSteps { file: picture.finish(&options)?, width, height, source, to_source })
     }
 

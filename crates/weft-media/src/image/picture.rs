@@ -33,7 +33,9 @@ pub fn check_size(width: usize, height: usize) -> Result<()> {
 impl Picture {
     /// `stride` is the pixels of a stored row. Alpha is dropped, as by Pillow's `convert("RGB")`, unless it is kept.
     pub fn new(source: &Options, keeps_alpha: bool) -> Result<Picture> {
-        let (width, height, mut graph) = (source.side("width", None)?, source.side("height", None)?, Graph::default());
+        let width = source.side("width", None)?;
+        let height = source.side("height", None)?;
+        let mut graph = Graph::default();
         check_size(width, height)?;
         let format =
             source.choice("format", &["rgba", "bgra", "rgbx", "bgrx", "rgb", "bgr", "grey", "nv12", "i420"])?;

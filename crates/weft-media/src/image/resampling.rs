@@ -57,10 +57,8 @@ impl Picture {
         }
         if weighs_alpha {
             self.change_colours(&|picture, colours, alpha| {
-                let (scaled, alpha) = (
-                    picture.graph.arithmetic(colours, &[("Mul", &[255.0])]),
-                    picture.graph.arithmetic(alpha, &[("Max", &[1.0])]),
-                );
+                let scaled = picture.graph.arithmetic(colours, &[("Mul", &[255.0])]);
+                let alpha = picture.graph.arithmetic(alpha, &[("Max", &[1.0])]);
                 let quotient = picture.graph.apply("Div", &[scaled, alpha]);
                 picture.graph.apply("Floor", &[quotient])
             });

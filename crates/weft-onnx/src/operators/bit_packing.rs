@@ -37,7 +37,9 @@ impl Digits {
 }
 
 fn pack(node: &Node, graph: &mut Builder) -> Result<Value> {
-    let (x, digits, dtype) = (node.input(0)?, Digits::of(node)?, node.dtype_or("output_type", DType::U8)?);
+    let x = node.input(0)?;
+    let digits = Digits::of(node)?;
+    let dtype = node.dtype_or("output_type", DType::U8)?;
     let axis = node.axis_or(-1, x.rank())?;
     let (length, numbers) = (&x.shape()[axis], x.shape()[axis].div_ceil(digits.count));
     let all = graph.reduce(
@@ -80,8 +82,8 @@ fn dequantise_blocks(node: &Node, graph: &mut Builder) -> Result<Value> {
         Some(&[bits @ (b'4' | b'5' | b'8'), b'_', kind @ (b'0' | b'1')]) => (i64::from(bits - b'0'), kind == b'1'),
         _ => bail!(Unsupported, "Weft lacks the format \"{format}\". Use one of gguf:q4_0 to gguf:q8_1"),
     };
-    let (shape, header) =
-        (crate::weights::dims(node.ints("shape")?.unwrap_or_default()), if has_second { 4 } else { 2 });
+    let shape = crate::weights::dims(node.ints("shape")?.unwrap_or_default());
+    let header = if has_second { 4 } else { 2 };
     let (blocks, size) = (element_count(&shape) / 32, header + 4 * bits);
     let bytes = graph.reshape(node.input(0)?, &list![blocks, size])?;
     let dtype = node.dtype_or("output_dtype", DType::F32)?;

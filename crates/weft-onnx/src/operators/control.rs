@@ -123,8 +123,8 @@ fn scan_sequences(node: &Node, operands: &[Value], directions: &str, graph: &mut
         Ok((tensors(&outputs)?, Dim::ONE))
     })?;
     for (number, stack) in results[initial.len()..].iter_mut().enumerate() {
-        let (axis, direction) =
-            (axis_in(entry("scan_output_axes", number)?, stack.rank())?, entry("scan_output_directions", number)?);
+        let axis = axis_in(entry("scan_output_axes", number)?, stack.rank())?;
+        let direction = entry("scan_output_directions", number)?;
         let shape = list![..stack.shape()[1..=axis], length, ..stack.shape()[axis + 1..]];
         let source = |at: &[Index]| list![turned(&at[axis], direction), ..at[..axis], ..at[axis + 1..]];
         *stack = graph.generate(stack.dtype(), &shape, |at| stack.at(&source(at)))?;

@@ -19,7 +19,9 @@ fn window_of(node: &Node, input: &Value, weights: &Value) -> Result<Window> {
 }
 
 fn primitive(node: &Node, input: &Value, weights: &Value, window: Window, transposed: bool) -> Result<Conv> {
-    let (input, weights, groups) = (input.clone(), weights.clone(), node.count_or("group", Some(1))?);
+    let input = input.clone();
+    let weights = weights.clone();
+    let groups = node.count_or("group", Some(1))?;
     Ok(Conv {
         input,
         weights,
@@ -53,10 +55,8 @@ fn transposed_convolution(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (input, weights, mode) = (node.input(0)?, node.input(1)?, Window::auto_pad(node)?);
     let (mut window, mut places) = (window_of(node, input, weights)?, Vec::new());
     let (spatial, asked) = (&input.shape()[2..], node.ints("output_shape")?.unwrap_or_default());
-    let (asked, extra) = (
-        asked.len().checked_sub(spatial.len()).map(|skip| &asked[skip..]),
-        listed(node, "output_padding", spatial.len(), 0)?,
-    );
+    let asked = asked.len().checked_sub(spatial.len()).map(|skip| &asked[skip..]);
+    let extra = listed(node, "output_padding", spatial.len(), 0)?;
     for (axis, extent) in spatial.iter().enumerate() {
         let full = (extent - 1) * window.strides[axis] + window.span(axis) + extra[axis];
         let wanted = match asked {
@@ -95,7 +95,8 @@ fn columns_to_image(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (x, image, taps) = (node.ranked(0, 3..=3)?, node.dims(1, graph)?, node.dims(2, graph)?);
     ensure!(image.len() == taps.len(), InvalidModel, "the image and the block differ in rank");
     let mut window = Window::new(node, &taps)?;
-    let (places, channels) = (window.slide(node, &image, graph)?, &x.shape()[1] / element_count(&taps).max(1));
+    let places = window.slide(node, &image, graph)?;
+    let channels = &x.shape()[1] / element_count(&taps).max(1);
     let columns = graph.reshape(x, &list![x.shape()[0], channels, ..taps, ..places])?;
     graph.reduce(x.dtype(), &list![x.shape()[0], channels, ..image], &taps, Combine::Sum, |at, tap| {
         let (mut lands, mut place) = (Expr::from(true), Vec::new());

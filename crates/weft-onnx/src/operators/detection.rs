@@ -25,8 +25,9 @@ fn non_max_suppression(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (shape, count) = (scores.shape(), &scores.shape()[2]);
     let boxes = node.shaped(0, &list![shape[0], count, 4], graph)?;
     let mut setting = |position: usize| node.optional(position).map(|_| node.single(position, graph)).transpose();
-    let (most, threshold, least_score) =
-        (setting(2)?.unwrap_or(0.into()), setting(3)?.unwrap_or(0.into()), setting(4)?);
+    let most = setting(2)?.unwrap_or(0.into());
+    let threshold = setting(3)?.unwrap_or(0.into());
+    let least_score = setting(4)?;
 
     let order = graph.sort(&shape[..2], count, count, true, |row, place| scores.at(&list![..row, place]))?;
     let ranked = |at: &[Index], place: &Index| Index::from_expr(&order.at(&list![..at[..2], place]));
@@ -54,12 +55,14 @@ fn non_max_suppression(node: &Node, graph: &mut Builder) -> Result<Value> {
 
 fn roi_align(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (x, regions) = (node.ranked(0, 4..=4)?, &node.ranked(1, 2..=2)?.shape()[0]);
-    let (boxes, images) = (node.shaped(1, &list![regions, 4], graph)?, node.shaped(2, &list![regions], graph)?);
+    let boxes = node.shaped(1, &list![regions, 4], graph)?;
+    let images = node.shaped(2, &list![regions], graph)?;
     let bins = [node.count_or("output_height", Some(1))?, node.count_or("output_width", Some(1))?];
-    let (scale, ratio) = (node.float_or("spatial_scale", 1.0)?, node.int_or("sampling_ratio", 0)?.clamp(0, 1 << 12));
+    let scale = node.float_or("spatial_scale", 1.0)?;
+    let ratio = node.int_or("sampling_ratio", 0)?.clamp(0, 1 << 12);
     let transform = node.choice("coordinate_transformation_mode", &["half_pixel", "output_half_pixel"])?;
-    let (is_centred, is_max) =
-        (node.opset >= 16 && transform == "half_pixel", node.choice("mode", &["avg", "max"])? == "max");
+    let is_centred = node.opset >= 16 && transform == "half_pixel";
+    let is_max = node.choice("mode", &["avg", "max"])? == "max";
     let corner =
         |region: &Index, part: usize| boxes.at(&list![region, part]) * scale - if is_centred { 0.5 } else { 0.0 };
     let bin_size = |region: &Index, axis: usize| {
@@ -76,13 +79,15 @@ fn roi_align(node: &Node, graph: &mut Builder) -> Result<Value> {
         window[axis] = graph.dims(&most)?.remove(0).max(1);
     }
 
-    let (shape, fault) =
-        (list![regions, x.shape()[1], bins[0], bins[1]], graph.fault("a region names no image of the batch"));
+    let shape = list![regions, x.shape()[1], bins[0], bins[1]];
+    let fault = graph.fault("a region names no image of the batch");
     let combine = if is_max { Combine::Max } else { Combine::Sum };
     let pooled = graph.reduce(x.dtype().widened(), &shape, &window, combine, |at, sample| {
         let (mut exists, mut is_near, mut taps) = (Expr::from(true), Expr::from(true), Vec::new());
         for axis in 0..2 {
-            let (count, extent, size) = (samples(&at[0], axis), &x.shape()[axis + 2], bin_size(&at[0], axis));
+            let count = samples(&at[0], axis);
+            let extent = &x.shape()[axis + 2];
+            let size = bin_size(&at[0], axis);
             let place =
                 corner(&at[0], 1 - axis) + &size * &at[axis + 2] + (size.like(0.5) + &sample[axis]) * &size / &count;
             exists = exists & count.greater(&sample[axis]);
@@ -103,8 +108,8 @@ fn max_roi_pool(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (x, regions) = (node.ranked(0, 4..=4)?, &node.ranked(1, 2..=2)?.shape()[0]);
     let (boxes, scale) = (node.shaped(1, &list![regions, 5], graph)?, node.float_or("spatial_scale", 1.0)?);
     let bins = super::windows::listed(node, "pooled_shape", 2, 1)?;
-    let (shape, fault) =
-        (list![regions, x.shape()[1], bins[0], bins[1]], graph.fault("a region names no image of the batch"));
+    let shape = list![regions, x.shape()[1], bins[0], bins[1]];
+    let fault = graph.fault("a region names no image of the batch");
     let bounds = |at: &[Index], axis: usize| {
         // Ties round away from zero.
         let rounded = |edge: Expr| (edge.less(0).select(edge.like(-0.5), 0.5) + edge).trunc();

@@ -58,7 +58,8 @@ fn contracted(operands: &[Operand], output: &[Label], extents: &[Dim], graph: &m
     let (dtype, mut held) = (operands[0].0.dtype(), operands[0].clone());
     let one = (graph.scalar(dtype, 1)?, Vec::new());
     for step in 1..operands.len().max(2) {
-        let (next, later) = (operands.get(step).unwrap_or(&one), operands.get(step + 1..).unwrap_or_default());
+        let next = operands.get(step).unwrap_or(&one);
+        let later = operands.get(step + 1..).unwrap_or_default();
         let is_needed = |label: &Label| output.contains(label) || later.iter().any(|(_, own)| own.contains(label));
         let (mut present, mut seen) = ([&held.1[..], &next.1].concat(), [false; LABEL_COUNT]);
         present.retain(|&label| !std::mem::replace(&mut seen[usize::from(label)], true));

@@ -84,7 +84,8 @@ pub fn is_infinity(x: &Expr, infinity: f32) -> Expr {
 }
 
 fn is_infinite(node: &Node, graph: &mut Builder) -> Result<Value> {
-    let (positive, negative) = (node.flag_or("detect_positive", true)?, node.flag_or("detect_negative", true)?);
+    let positive = node.flag_or("detect_positive", true)?;
+    let negative = node.flag_or("detect_negative", true)?;
     graph.zip(DType::Bool, &[node.input(0)?], |x| {
         (is_infinity(&x[0], f32::INFINITY) & positive) | (is_infinity(&x[0], f32::NEG_INFINITY) & negative)
     })

@@ -111,8 +111,8 @@ fn activated(
 }
 
 fn fused_convolution(node: &Node, graph: &mut Builder) -> Result<Value> {
-    let (sum, given) =
-        (super::convolution::convolution(node, graph)?, node.floats("activation_params")?.unwrap_or_default());
+    let sum = super::convolution::convolution(node, graph)?;
+    let given = node.floats("activation_params")?.unwrap_or_default();
     let addend = node.optional_shaped(3, sum.shape(), graph)?;
     let sum = graph.generate(sum.dtype(), sum.shape(), |at| sum.at(at) + element_or(addend, at, 0.0))?;
     activated(node, &sum, &mut |number, default| Ok(given.get(number).copied().unwrap_or(default)), graph)

@@ -49,8 +49,8 @@ fn attend(
         Some((flags, [batch, queries, keys])) => graph.reshape(flags, &list![batch, 1, queries, keys])?,
         Some((_, other)) => bail!(Unsupported, "Weft does not support a mask of shape {other:?}"),
     };
-    let (flags, bias) =
-        (graph.broadcast_to(&flags, shape)?, bias.map(|bias| graph.broadcast_to(bias, shape)).transpose()?);
+    let flags = graph.broadcast_to(&flags, shape)?;
+    let bias = bias.map(|bias| graph.broadcast_to(bias, shape)).transpose()?;
     let is_causal = node.flag_or("unidirectional", false)?;
     let masked = graph.generate(scores.dtype(), shape, |at| {
         let score = scores.at(at) + element_or(bias.as_ref(), at, 0.0);
@@ -134,7 +134,8 @@ fn rotated_by_tables(
     graph: &mut Builder,
 ) -> Result<Value> {
     let cosines = node.ranked(tables, 2..=2)?;
-    let (sines, fault) = (node.shaped(tables + 1, cosines.shape(), graph)?, graph.common_fault(PAST_THE_TABLE));
+    let sines = node.shaped(tables + 1, cosines.shape(), graph)?;
+    let fault = graph.common_fault(PAST_THE_TABLE);
     let asked = node.int_or("rotary_embedding_dim", 0)?;
     let pairs = if asked > 0 { cosines.shape()[1].min(asked / 2) } else { cosines.shape()[1].clone() };
     let angle = |batch: &Index, token: &Index, pair: &Index| {
@@ -154,8 +155,8 @@ fn rotary_embedding(node: &Node, graph: &mut Builder) -> Result<Value> {
         }
         _ => split_heads(node, given, "num_heads", graph)?,
     };
-    let (is_offset, positions) =
-        (positions.rank() < 2, graph.broadcast_to(positions, &list![x.shape()[0], x.shape()[2]])?);
+    let is_offset = positions.rank() < 2;
+    let positions = graph.broadcast_to(positions, &list![x.shape()[0], x.shape()[2]])?;
     let position = |batch: &Index, token: &Index| positions.at(&list![batch, token]) + token * i64::from(is_offset);
     let result = rotated_by_tables(node, &x, 2, "interleaved", &position, graph)?;
     if given.rank() == 3 { join_heads(&result, graph) } else { Ok(result) }

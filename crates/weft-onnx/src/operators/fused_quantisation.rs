@@ -55,8 +55,8 @@ fn block_product(node: &Node, graph: &mut Builder) -> Result<Value> {
         [node.count_or("K", None)?, node.count_or("N", None)?, node.count_or("block_size", None)?];
     let (blocks, last) = (list![columns, Dim::from(depth).div_ceil(size)], x.rank() - 1);
     node.shaped(0, &replaced(x.shape(), last, depth), graph)?;
-    let (codes, scales) =
-        (graph.unpack(node.input(1)?, dtype, &list![..blocks, size])?, graph.reshape(node.input(2)?, &blocks)?);
+    let codes = graph.unpack(node.input(1)?, dtype, &list![..blocks, size])?;
+    let scales = graph.reshape(node.input(2)?, &blocks)?;
     let zeros = node.optional(3).map(|zeros| match zeros.dtype() {
         DType::U8 => unpacked_zeros(zeros, dtype, &blocks, graph),
         _ => graph.reshape(zeros, &blocks),
@@ -84,7 +84,8 @@ fn block_gather(node: &Node, graph: &mut Builder) -> Result<Value> {
         zeros = zeros.map(|zeros| unpacked_zeros(&zeros, dtype, scales.shape(), graph)).transpose()?;
         middle = f64::from(1 << (dtype.bits() - 1));
     }
-    let (along, across) = (node.int_or("quantize_axis", 1)?, axis_in(node.int_or("gather_axis", 0)?, given.rank())?);
+    let along = node.int_or("quantize_axis", 1)?;
+    let across = axis_in(node.int_or("gather_axis", 0)?, given.rank())?;
     let zeros = zeros.map(|zeros| spread(&zeros, codes.shape(), along, block, graph)).transpose()?;
     let scales = spread(scales, codes.shape(), along, block, graph)?;
     let table = graph.generate(scales.dtype(), codes.shape(), |at| {
@@ -128,8 +129,8 @@ fn quantised_lstm(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
 fn quantised_gemm(node: &Node, graph: &mut Builder) -> Result<Value> {
     let a = transposed_if(node, "transA", node.ranked(0, 2..=2)?, graph)?;
     let b = transposed_if(node, "transB", node.ranked(3, 2..=2)?, graph)?;
-    let (sums, alpha) =
-        (integer_product([&a, &b], [node.optional(2), node.optional(5)], graph)?, node.float_or("alpha", 1.0)?);
+    let sums = integer_product([&a, &b], [node.optional(2), node.optional(5)], graph)?;
+    let alpha = node.float_or("alpha", 1.0)?;
     let real = rescaled(
         &plus_optional(node, 6, &sums, DType::I32, graph)?,
         [(node.input(1)?, -2), (node.input(4)?, -1)],

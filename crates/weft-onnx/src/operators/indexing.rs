@@ -142,7 +142,8 @@ fn scatter_nd(node: &Node, graph: &mut Builder) -> Result<Value> {
 
 fn tensor_scatter(node: &Node, graph: &mut Builder) -> Result<Value> {
     let cache = node.ranked(0, 2..=MAX_RANK)?;
-    let (axis, wraps) = (node.axis_or(-2, cache.rank())?, node.choice("mode", &["linear", "circular"])? == "circular");
+    let axis = node.axis_or(-2, cache.rank())?;
+    let wraps = node.choice("mode", &["linear", "circular"])? == "circular";
     let length = &node.ranked(1, cache.rank()..=cache.rank())?.shape()[axis];
     let update = node.shaped(1, &replaced(cache.shape(), axis, length), graph)?;
     let (starts, room) = (node.optional_shaped(2, &cache.shape()[..1], graph)?, &cache.shape()[axis]);
@@ -167,7 +168,8 @@ fn one_hot(node: &Node, graph: &mut Builder) -> Result<Value> {
 
 fn reverse_sequence(node: &Node, graph: &mut Builder) -> Result<Value> {
     let x = node.ranked(0, 2..=MAX_RANK)?;
-    let (batch, time) = (axis_in(node.int_or("batch_axis", 1)?, 2)?, axis_in(node.int_or("time_axis", 0)?, 2)?);
+    let batch = axis_in(node.int_or("batch_axis", 1)?, 2)?;
+    let time = axis_in(node.int_or("time_axis", 0)?, 2)?;
     let lengths = node.shaped(1, &x.shape()[batch..=batch], graph)?;
     let fault = graph.fault("a sequence's length exceeds the time axis");
     graph.generate(x.dtype(), x.shape(), |at| {

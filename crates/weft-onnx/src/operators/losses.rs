@@ -14,8 +14,11 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn likelihood_loss(node: &Node, x: &Value, graph: &mut Builder) -> Result<Value> {
-    let (shape, classes, wide) = (list![x.shape()[0], ..x.shape()[2..]], &x.shape()[1], x.dtype().widened());
-    let (labels, weights) = (node.shaped(1, &shape, graph)?, node.optional_shaped(2, &list![classes], graph)?);
+    let shape = list![x.shape()[0], ..x.shape()[2..]];
+    let classes = &x.shape()[1];
+    let wide = x.dtype().widened();
+    let labels = node.shaped(1, &shape, graph)?;
+    let weights = node.optional_shaped(2, &list![classes], graph)?;
     let ignored = node.has("ignore_index").then(|| node.int("ignore_index")).transpose()?;
     let fault = graph.fault("a label lies outside the classes");
     let counted = |at: &[Index], term: &dyn Fn(&Index) -> Expr| {

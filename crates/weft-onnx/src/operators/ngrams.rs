@@ -22,8 +22,9 @@ fn count_ngrams(node: &Node, graph: &mut Builder) -> Result<Value> {
     let weights = graph.constant(Tensor::from_floats(DType::F32, &[slots.len()], &weights))?;
     let targets = graph.constant(Tensor::from_ints(DType::I32, &[slots.len()], slots))?;
 
-    let (mut result, mut first) =
-        (graph.generate(DType::F32, &list![..rows, slots.iter().max().map_or(0, |most| most + 1)], |_| 0.into())?, 0);
+    let mut result =
+        graph.generate(DType::F32, &list![..rows, slots.iter().max().map_or(0, |most| most + 1)], |_| 0.into())?;
+    let mut first = 0;
     for (size, &start) in (1..).zip(starts) {
         let words =
             pool.get(start as usize..starts.get(size).map_or(pool.len(), |&end| end as usize)).unwrap_or_default();
@@ -41,8 +42,8 @@ fn count_ngrams(node: &Node, graph: &mut Builder) -> Result<Value> {
                     .when((0..size).fold(Expr::from(true), |all, word| all & matches(word)), false)
             })?;
             result = graph.scatter(&result, found.shape(), Some(Combine::Sum), |at| {
-                let (gram, times) =
-                    ([&at[last] + first], if mode == "IDF" { found.at(at).min(1) } else { found.at(at) });
+                let gram = [&at[last] + first];
+                let times = if mode == "IDF" { found.at(at).min(1) } else { found.at(at) };
                 (true.into(), replaced(at, last, Index::from_expr(&targets.at(&gram))), times * weights.at(&gram))
             })?;
         }

@@ -107,7 +107,8 @@ fn group_norm(node: &Node, graph: &mut Builder) -> Result<Value> {
 
 /// Normalises groups of channels. Inputs 1 and 2 are the gain and the shift, of each group or else of each channel.
 pub fn by_groups(node: &Node, x: &Value, groups: &Dim, per_group: bool, graph: &mut Builder) -> Result<Value> {
-    let (shape, size) = (x.shape(), x.shape()[1].exact_quotient(groups).unwrap_or_else(|| &x.shape()[1] / groups));
+    let shape = x.shape();
+    let size = x.shape()[1].exact_quotient(groups).unwrap_or_else(|| &x.shape()[1] / groups);
     let grouped = graph.reshape(x, &list![shape[0], groups, size, ..shape[2..]])?;
     let axes: Vec<usize> = (2..grouped.rank()).collect();
     let [unit, ..] = standardised(&grouped, &axes, true, node.float_or("epsilon", 1e-5)?, graph)?;
@@ -143,8 +144,9 @@ fn lp_norm(node: &Node, graph: &mut Builder) -> Result<Value> {
 
 fn local_response_norm(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (x, size) = (node.ranked(0, 2..=MAX_RANK)?, node.count_or("size", None)?);
-    let (alpha, beta, bias) =
-        (node.float_or("alpha", 1e-4)?, node.float_or("beta", 0.75)?, node.float_or("bias", 1.0)?);
+    let alpha = node.float_or("alpha", 1e-4)?;
+    let beta = node.float_or("beta", 0.75)?;
+    let bias = node.float_or("bias", 1.0)?;
     let energy = graph.reduce(x.dtype().widened(), x.shape(), &[size.into()], Combine::Sum, |at, offset| {
         let channel = &at[1] + &offset[0] - (size - 1) / 2;
         channel.within(&x.shape()[1]).when(x.at(&replaced(at, 1, &channel)).pow(2), 0)

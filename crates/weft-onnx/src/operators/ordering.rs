@@ -42,7 +42,8 @@ fn unique(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
     let x = node.input(0)?;
     let x = if node.has("axis") { x.clone() } else { graph.reshape(x, &[x.element_count()])? };
     let axis = node.axis_or(0, x.rank())?;
-    let (keys, length) = (if x.rank() == 1 { x.clone() } else { lexical_ranks(&x, axis, graph)? }, &x.shape()[axis]);
+    let keys = if x.rank() == 1 { x.clone() } else { lexical_ranks(&x, axis, graph)? };
+    let length = &x.shape()[axis];
     let order = graph.sort(&[], length, length, false, |_, place| keys.at(&list![place]))?;
     let key = |place: &Index| keys.at(&[look_up(&order, place)]);
     let starts_run = |place: &Index| {

@@ -62,7 +62,8 @@ fn max_pool(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
         |at: &[Index], source: &[Index]| x.at(source).less(maxima.at(at)).select(i32::MAX, flatten(source, x.shape()));
     let first = pool.reduce(DType::I32, Combine::Min, &place, graph)?;
     let indices = graph.generate(DType::I64, &pool.shape, |at| {
-        let (mut source, mut shape) = (unflatten(&Index::from_expr(&first.at(at)), x.shape()), x.shape().to_vec());
+        let mut source = unflatten(&Index::from_expr(&first.at(at)), x.shape());
+        let mut shape = x.shape().to_vec();
         source[2..].reverse();
         shape[2..].reverse();
         if by_columns { flatten(&source, &shape).expr() } else { first.at(at) }
@@ -71,9 +72,10 @@ fn max_pool(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
 }
 
 pub fn average_pool(node: &Node, x: &Value, is_global: bool, graph: &mut Builder) -> Result<Value> {
-    let (pool, counts_pads) = (Pool::new(node, x, is_global, graph)?, node.flag_or("count_include_pad", false)?);
-    let (sum, window) =
-        (pool.reduce(x.dtype().widened(), Combine::Sum, &|_, source| x.at(source), graph)?, &pool.window);
+    let pool = Pool::new(node, x, is_global, graph)?;
+    let counts_pads = node.flag_or("count_include_pad", false)?;
+    let sum = pool.reduce(x.dtype().widened(), Combine::Sum, &|_, source| x.at(source), graph)?;
+    let window = &pool.window;
     graph.generate(x.dtype(), &pool.shape, |at| {
         let firsts = window.source(&at[2..], &vec![Index::ZERO; at.len() - 2]);
         let counts = firsts.iter().enumerate().map(|(axis, first)| {
@@ -95,8 +97,9 @@ fn lp_pool(node: &Node, is_global: bool, graph: &mut Builder) -> Result<Value> {
 
 fn max_unpool(node: &Node, graph: &mut Builder) -> Result<Value> {
     let x = node.ranked(0, 3..=MAX_RANK)?;
-    let (indices, window, mut shape) =
-        (node.shaped(1, x.shape(), graph)?, Window::new(node, &taps(node, x)?)?, x.shape().to_vec());
+    let indices = node.shaped(1, x.shape(), graph)?;
+    let window = Window::new(node, &taps(node, x)?)?;
+    let mut shape = x.shape().to_vec();
     for (axis, extent) in shape[2..].iter_mut().enumerate() {
         *extent =
             (&*extent - 1) * window.strides[axis] + window.span(axis) - &window.before[axis] - &window.after[axis];

@@ -16,7 +16,8 @@ pub const OPERATORS: &[Operator] = &[
 /// NumPy's `matmul`.
 pub fn product(a: &Value, b: &Value, dtype: DType, graph: &mut Builder) -> Result<Value> {
     ensure!(a.rank() > 0 && b.rank() > 0, WrongShape, "a scalar is not a matrix");
-    let (a_batch, b_batch) = (&a.shape()[..a.rank().saturating_sub(2)], &b.shape()[..b.rank().saturating_sub(2)]);
+    let a_batch = &a.shape()[..a.rank().saturating_sub(2)];
+    let b_batch = &b.shape()[..b.rank().saturating_sub(2)];
     let (rows, columns) = (&a.shape()[a_batch.len()..a.rank() - 1], &b.shape()[b_batch.len() + 1..]);
     let depth = graph.same_extent(&a.shape()[a.rank() - 1], &b.shape()[b_batch.len()], "the multiplied axes")?;
     let batch = graph.broadcast_shapes(&[a_batch, b_batch])?;
@@ -57,7 +58,8 @@ fn grouped_product(node: &Node, graph: &mut Builder) -> Result<Value> {
     let weights = transposed_if(node, "transB", node.ranked(1, 3..=3)?, graph)?;
     let [groups, depth, columns] = [0, 1, 2].map(|axis| &weights.shape()[axis]);
     node.shaped(0, &list![choices.shape()[0], depth], graph)?;
-    let (bias, fault) = (node.optional_shaped(3, &list![groups, columns], graph)?, graph.fault("no such group exists"));
+    let bias = node.optional_shaped(3, &list![groups, columns], graph)?;
+    let fault = graph.fault("no such group exists");
     let group = |at: &[Index]| choices.at(&at[..2]).checked(groups, fault);
     let sum = graph.reduce(
         x.dtype().widened(),

@@ -31,7 +31,9 @@ fn uniform(seed: &Expr, stream: u32, at: &[Index], shape: &[Dim]) -> Expr {
 }
 
 fn draw(node: &Node, names: [&str; 2], graph: &mut Builder) -> Result<Value> {
-    let (first, second, seed) = (node.float_or(names[0], 0.0)?, node.float_or(names[1], 1.0)?, node.seed()?);
+    let first = node.float_or(names[0], 0.0)?;
+    let second = node.float_or(names[1], 1.0)?;
+    let seed = node.seed()?;
     let shape =
         node.optional(0).map_or(crate::weights::dims(node.ints("shape")?.unwrap_or_default()), |x| x.shape().to_vec());
     graph.generate(node.dtype_or("dtype", node.optional(0).map_or(DType::F32, Value::dtype))?, &shape, |at| {
@@ -51,7 +53,8 @@ fn bernoulli(node: &Node, graph: &mut Builder) -> Result<Value> {
 
 fn multinomial(node: &Node, graph: &mut Builder) -> Result<Value> {
     let (x, seed) = (node.ranked(0, 2..=2)?, node.seed()?);
-    let (shares, shape) = (graph.softmax(x, &[1])?, list![x.shape()[0], node.count_or("sample_size", Some(1))?]);
+    let shares = graph.softmax(x, &[1])?;
+    let shape = list![x.shape()[0], node.count_or("sample_size", Some(1))?];
     let below = graph.scan(x.dtype().widened(), x.shape(), 1, Combine::Sum, |at| shares.at(at))?;
     graph.reduce(
         node.dtype_or("dtype", DType::I32)?,
@@ -73,7 +76,8 @@ fn dropout(node: &Node, graph: &mut Builder) -> Result<Vec<Value>> {
             graph.generate(if node.opset < 10 { x.dtype() } else { DType::Bool }, x.shape(), |_| 1.into())?,
         ]);
     }
-    let (ratio, seed) = (if node.optional(1).is_some() { node.single(1, graph)? } else { 0.5.into() }, node.seed()?);
+    let ratio = if node.optional(1).is_some() { node.single(1, graph)? } else { 0.5.into() };
+    let seed = node.seed()?;
     let kept = graph.generate(DType::Bool, x.shape(), |at| uniform(&seed, 0, at, x.shape()).greater_equal(&ratio))?;
     Ok(vec![graph.generate(x.dtype(), x.shape(), |at| kept.at(at).select(x.at(at) / (-ratio + 1.0), 0))?, kept])
 }

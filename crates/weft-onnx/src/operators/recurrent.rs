@@ -89,8 +89,9 @@ fn gru_step(step: &Step, state: &[Value], graph: &mut Builder) -> Result<Vec<Val
 }
 
 fn lstm_step(step: &Step, state: &[Value], graph: &mut Builder) -> Result<Vec<Value>> {
-    let (recurred, old, is_coupled) =
-        (step.recur(&state[0], 0, 4, graph)?, &state[1], step.node.flag_or("input_forget", false)?);
+    let recurred = step.recur(&state[0], 0, 4, graph)?;
+    let old = &state[1];
+    let is_coupled = step.node.flag_or("input_forget", false)?;
     let gate = |number: usize, cell: &Value, at: &[Index]| {
         let peephole =
             step.node.optional(PEEPHOLES).map(|all| all.at(&list![step.direction, step.hidden * number + &at[1]]));
@@ -109,7 +110,8 @@ fn lstm_step(step: &Step, state: &[Value], graph: &mut Builder) -> Result<Vec<Va
 }
 
 fn activations(node: &Node, cell: &Cell, directions: usize) -> Result<Vec<Activation>> {
-    let (count, named) = (cell.activations.len() * directions, node.strings("activations")?.unwrap_or_default());
+    let count = cell.activations.len() * directions;
+    let named = node.strings("activations")?.unwrap_or_default();
     ensure!(named.is_empty() || named.len() >= count, InvalidModel, "it needs {count} activations");
     let mut parameters =
         [node.floats("activation_alpha")?, node.floats("activation_beta")?].map(|all| all.unwrap_or_default().iter());

@@ -144,7 +144,8 @@ fn arg_extreme(node: &Node, graph: &mut Builder, extreme: Combine) -> Result<Val
 
 fn cumulate(node: &Node, graph: &mut Builder, combine: Combine) -> Result<Value> {
     let (x, is_exclusive) = (node.input(0)?, node.flag_or("exclusive", false)?);
-    let (axis, is_reversed) = (axis_in(node.constant(1, graph)?.as_i64(), x.rank())?, node.flag_or("reverse", false)?);
+    let axis = axis_in(node.constant(1, graph)?.as_i64(), x.rank())?;
+    let is_reversed = node.flag_or("reverse", false)?;
     let turned =
         |at: &[Index]| if is_reversed { replaced(at, axis, &x.shape()[axis] - 1 - &at[axis]) } else { at.to_vec() };
     let running = graph.scan(x.dtype(), x.shape(), axis, combine, |at| {

@@ -159,7 +159,8 @@ impl Axis {
     }
 
     fn filter(&self, node: &Node, x: &Value, mode: &str, graph: &mut Builder) -> Result<Value> {
-        let (sharpness, excludes) = (node.float_or("cubic_coeff_a", -0.75)?, node.flag_or("exclude_outside", false)?);
+        let sharpness = node.float_or("cubic_coeff_a", -0.75)?;
+        let excludes = node.flag_or("exclude_outside", false)?;
         let squeeze = if node.flag_or("antialias", false)? { self.scale.min(1) } else { Expr::from(1f32) };
         let reach = Index::from_expr(&(squeeze.like(if mode == "cubic" { 2.0 } else { 1.0 }) / &squeeze).ceil());
         let table = list![self.to, &reach * 2];

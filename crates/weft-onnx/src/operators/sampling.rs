@@ -85,7 +85,9 @@ fn affine_grid(node: &Node, graph: &mut Builder) -> Result<Value> {
 /// Samples the input under every tap, and multiplies those columns by the weights.
 fn deformable_convolution(node: &Node, graph: &mut Builder) -> Result<Value> {
     let x = node.ranked(0, 3..=5)?;
-    let (weights, count, wide) = (node.ranked(1, x.rank()..=x.rank())?, x.rank() - 2, x.dtype().widened());
+    let weights = node.ranked(1, x.rank()..=x.rank())?;
+    let count = x.rank() - 2;
+    let wide = x.dtype().widened();
     let (groups, offset_groups) = (node.count_or("group", Some(1))?, node.count_or("offset_group", Some(1))?);
     let mut window = Window::new(node, &weights.shape()[2..])?;
     let (places, taps) = (window.slide(node, &x.shape()[2..], graph)?, element_count(&window.taps));

@@ -81,7 +81,8 @@ fn split(node: &Node, graph: &mut Builder) -> Result<Vec<Item>> {
     if node.optional(1).is_some_and(|sizes| sizes.rank() == 1) {
         return sequence(pieces(x, axis, &node.dims(1, graph)?, graph)?);
     }
-    let (extent, size) = (&x.shape()[axis], if node.optional(1).is_some() { node.dim(1, graph)? } else { Dim::ONE });
+    let extent = &x.shape()[axis];
+    let size = if node.optional(1).is_some() { node.dim(1, graph)? } else { Dim::ONE };
     let count = node.fixed(&extent.div_ceil(size.max(1)), graph)?;
     ensure!(count <= LONGEST, LimitExceeded, "a sequence has over {LONGEST} tensors");
     let sizes: Vec<Dim> = (0..count).map(|piece| size.min(extent - &size * piece)).collect();

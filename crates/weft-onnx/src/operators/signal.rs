@@ -120,8 +120,8 @@ fn mel_weights(node: &Node, graph: &mut Builder) -> Result<Value> {
         (((mel * (LN_10 / 2595.0)).exp() - 1.0) * 700.0 * (&length + 1) / rate).floor()
     })?;
     graph.generate(node.dtype_or("output_datatype", DType::F32)?, &list![&length / 2 + 1, bands], |at| {
-        let ([start, peak, end], bin) =
-            ([0, 1, 2].map(|step| edges.at(&[&at[1] + step])), Expr::index(&at[0], Type::F32));
+        let [start, peak, end] = [0, 1, 2].map(|step| edges.at(&[&at[1] + step]));
+        let bin = Expr::index(&at[0], Type::F32);
         let slope =
             bin.less(&peak).select((&bin - &start) / (&peak - &start).max(1), (&end - &bin) / (&end - &peak).max(1));
         bin.equal(&peak).select(1, slope.max(0))

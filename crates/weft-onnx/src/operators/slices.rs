@@ -129,7 +129,8 @@ fn pad(node: &Node, graph: &mut Builder) -> Result<Value> {
     let mut source = weft_ir::axes(0, &shape);
     for (axis, [before, after]) in margins.iter().enumerate().filter(|(_, pads)| pads.iter().any(|pad| *pad != 0)) {
         // Negative pads crop first.
-        let (length, place) = (&x.shape()[axis] + before.min(0) + after.min(0), &source[axis] - before.max(0));
+        let length = &x.shape()[axis] + before.min(0) + after.min(0);
+        let place = &source[axis] - before.max(0);
         graph.require(
             Dim::ZERO.less(&length),
             Code::WrongShape,

@@ -49,7 +49,9 @@ impl Window {
 
     /// Applies automatic padding, and gives how many places the window takes along each axis.
     pub fn slide(&mut self, node: &Node, spatial: &[Dim], graph: &mut Builder) -> Result<Vec<Dim>> {
-        let (mode, rounds_up, mut places) = (Window::auto_pad(node)?, node.flag_or("ceil_mode", false)?, Vec::new());
+        let mode = Window::auto_pad(node)?;
+        let rounds_up = node.flag_or("ceil_mode", false)?;
+        let mut places = Vec::new();
         for (axis, extent) in spatial.iter().enumerate() {
             let (stride, span) = (self.strides[axis], self.span(axis));
             if mode.starts_with("SAME") {

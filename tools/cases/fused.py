@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Build a case for each of ONNX Runtime's own operators, with what that runtime computes: fused.py OUT"""
+"""Build cases for what ONNX's node tests leave out, with what ONNX Runtime computes: fused.py OUT
+
+They are that runtime's own operators, and corners of the standard ones.
+"""
 
 import sys
 from pathlib import Path
@@ -37,13 +40,23 @@ def tables(pairs: int) -> list[np.ndarray]:
 
 
 def write(
-    name: str, op: str, operands: list, fed: int = 1, outputs: int = 1, tolerance: float = 1e-5, **attributes: Any
+    name: str,
+    op: str,
+    operands: list,
+    fed: int = 1,
+    outputs: int = 1,
+    tolerance: float = 1e-5,
+    standard: int | None = None,
+    **attributes: Any,
 ) -> None:
-    """The first `fed` operands are inputs, the rest are constants, and None is absent."""
+    """The first `fed` operands are inputs, the rest are constants, and None is absent.
+
+    `standard` is the opset of an operator in the default domain.
+    """
     given = {f"x{place}": array for place, array in enumerate(operands) if array is not None}
     feeds = {key: array for key, array in given.items() if int(key[1:]) < fed}
     names = ["" if array is None else f"x{place}" for place, array in enumerate(operands)]
-    domain = "" if op == "SimplifiedLayerNormalization" else "com.microsoft"
+    domain = "" if standard else "com.microsoft"
     node = helper.make_node(op, names, [f"y{place}" for place in range(outputs)], domain=domain, **attributes)
     inputs = [
         helper.make_tensor_value_info(key, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
@@ -51,7 +64,7 @@ def write(
     ]
     constants = [numpy_helper.from_array(array, key) for key, array in given.items() if key not in feeds]
     graph = helper.make_graph([node], name, inputs, [onnx.ValueInfoProto(name=key) for key in node.output], constants)
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid("", standard or 21), helper.make_opsetid("com.microsoft", 1)]
     folder = Path(sys.argv[1]) / name
     folder.mkdir(parents=True, exist_ok=True)
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), folder / "model.onnx")
@@ -66,7 +79,7 @@ def floats() -> None:
     write("quick-gelu", "QuickGelu", [x], alpha=1.3)
     write("skip-norm", "SkipLayerNormalization", [x, noise(2, 5, 12), noise(12), noise(12), noise(12)], 2)
     write("skip-simplified-norm", "SkipSimplifiedLayerNormalization", [x, noise(2, 5, 12), noise(12)], 2)
-    write("simplified-norm", "SimplifiedLayerNormalization", [x, noise(12)])
+    write("simplified-norm", "SimplifiedLayerNormalization", [x, noise(12)], standard=21)
     embeddings = [noise(9, 12), noise(7, 12), noise(2, 12), noise(12), noise(12), ints([[1, 1, 0]])]
     write("embed-norm", "EmbedLayerNormalization", [ints([[3, 8, 0]]), ints([[0, 1, 1]]), *embeddings], 2, 2)
     write(
@@ -177,6 +190,28 @@ def quantised() -> None:
     grids = [array.reshape(1) for array in grid(0.003)] * 2
     # ONNX Runtime also rounds the activations at each step.
     write("dynamic-lstm", "DynamicQuantizeLSTM", [noise(5, 2, 6), *cell, *grids], 1, 3, 0.02, hidden_size=4)
+    wide_grid = [np.abs(noise(3)) / 500, codes(3, dtype=np.int16)]
+    write("quantise", "QuantizeLinear", [noise(2, 3, 4), *wide_grid], tolerance=ROUNDED, axis=1)
+    write("dequantise", "DequantizeLinear", [codes(2, 3, 4, dtype=np.int16), *wide_grid], axis=1)
+
+
+def corners() -> None:
+    x = noise(2, 3, 4, 5)
+    write("old-norm-across-channels", "MeanVarianceNormalization", [x + 1], standard=8, across_channels=1)
+    write("old-norm-mean-only", "MeanVarianceNormalization", [x], standard=8, normalize_variance=0)
+    write("batch-norm-of-vector", "BatchNormalization", [noise(5), *np.abs(noise(4, 1))], standard=15)
+    write("axis-reduced-twice", "ReduceMean", [x, np.array([1, -3])], standard=18)
+    write("empty-hardmax", "Hardmax", [noise(5, 0)], standard=13)
+    write("huge-acosh", "Acosh", [np.array([1, 2, 3e38], np.float32)], standard=9)
+    region = np.array([[0, -1, -3, 4, 6]], np.float32)
+    write("roi-pool-ties", "MaxRoiPool", [x, region], standard=13, pooled_shape=[2, 3], spatial_scale=0.5)
+    cell = [noise(4, 3, 2), noise(2, 12, 2), noise(2, 12, 3), None, ints([4, 0, 2]), noise(2, 3, 3), noise(2, 3, 3)]
+    write("lstm-empty-sequence", "LSTM", cell, 1, 3, standard=14, hidden_size=3, direction="bidirectional")
+    body = onnx.parser.parse_graph("""
+        body (int64 round, bool was_on, float[3] sum) => (bool is_on, float[3] next) <int64 last = {2}> {
+            is_on = Less(round, last)  next = Add(sum, sum)
+        }""")
+    write("for-with-break", "Loop", [np.array(9), None, noise(3)], 3, standard=21, body=body)
 
 
 if __name__ == "__main__":
@@ -185,3 +220,4 @@ if __name__ == "__main__":
     floats()
     attention()
     quantised()
+    corners()

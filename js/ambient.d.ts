@@ -23,6 +23,7 @@ declare module "weft-bindings" {
     upload(handle: number, tensor: Wire): void;
     read(handles: number[]): Promise<Wire[]>;
     recover(): Promise<void>;
+    anticipate(): void;
     alias(handle: number, as: number, length?: number): Wire;
     expose(handle: number): Exposed;
     release(handle: number): void;

@@ -126,6 +126,7 @@ export class Host {
       }
     }
     this.#draining = false;
+    this.#objects?.anticipate();
     if (this.#lingers) void this.#linger();
     if (this.#closed) {
       this.#objects?.free();

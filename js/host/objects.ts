@@ -148,6 +148,10 @@ export class Objects implements Handlers {
     }
   }
 
+  anticipate(): void {
+    this.#engine.anticipate();
+  }
+
   free(): void {
     this.release({ handles: [...this.#objects.keys()] });
     this.#engine.free();

@@ -6,6 +6,7 @@
 use std::any::Any;
 use std::ops::Range;
 use std::pin::Pin;
+use std::rc::Rc;
 use weft_compiler::{Kernel, Target};
 use weft_ir::Result;
 
@@ -15,7 +16,7 @@ pub type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct BufferId(pub u64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct KernelId(pub u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,13 +53,13 @@ impl Bytes<'_> {
     }
 }
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Dispatch {
     pub kernel: KernelId,
     /// One for each of the kernel's buffers. Two that it only reads may be the same.
     pub buffers: Vec<BufferId>,
-    /// One for each of the kernel's parameters. The first, the number of groups, is positive.
-    pub parameters: Vec<i32>,
+    /// One for each of the kernel's parameters. The first, the number of groups, is positive. Steps of one form share them.
+    pub parameters: Rc<[i32]>,
 }
 
 pub struct Readback {

@@ -142,6 +142,7 @@ impl Executable {
             uploads: Vec::new(),
             inputs_read: Vec::new(),
             segments: 0,
+            in_place,
             caches: appends.iter().filter(is_kept).map(cache).collect(),
         };
         let attempt = async {
@@ -284,7 +285,7 @@ async fn finish(
     }
     let list = match &recording.list {
         Some((list, externals)) if *externals == run.queue.externals => *list,
-        _ => run.queue.prepare(run.segments).await?,
+        _ => run.prepare().await?,
     };
     recording.list = Some((list, run.queue.externals.clone()));
     run.uploads.clone_from(&recording.uploads);

@@ -109,7 +109,7 @@ impl Interpreter<'_, '_> {
     }
 
     fn compute(&mut self, step: &Rc<Step>) -> Result<()> {
-        let bytes = bytes_of(&step.result().value, &self.symbols)?;
+        let bytes = self.run.queue.result_bytes(step, &self.symbols)?;
         let storage = match self.run.caches.iter().position(|cache| cache.result == step.result().place) {
             Some(number) => self.place_cache(number, bytes)?,
             None => self.run.queue.lease(bytes, &step.hints[0])?,
@@ -117,8 +117,10 @@ impl Interpreter<'_, '_> {
         self.tensors[step.result().place] = Some(storage);
         if bytes > 0 {
             let first = self.run.queue.commands.len();
-            let addresses = step.tensors.iter().map(|tensor| Ok(self.storage(tensor)?.address()));
-            let addresses = addresses.collect::<Result<_>>()?;
+            let mut addresses = Vec::with_capacity(step.tensors.len() + step.hints.len());
+            for tensor in &step.tensors {
+                addresses.push(self.storage(tensor)?.address());
+            }
             self.run.queue.push_step(step, addresses, &self.symbols)?;
             if let Some(probe) = &mut self.run.probe {
                 probe.mark(step, first, &self.run.queue.commands, &self.symbols);

@@ -52,16 +52,20 @@ impl Pool {
     pub fn lease(self: &Rc<Self>, bytes: u64, hint: &Hint) -> Rc<Lease> {
         let (mut slots, mut free) = (self.slots.borrow_mut(), self.free.borrow_mut());
         // The slot from last time, else the tightest fit, else the one that has least to grow.
+        let last = hint.get().filter(|&number| slots.get(number).is_some_and(|slot| slot.needed >= bytes));
         let rank = |number: usize| {
             let Slot { needed, pinned, .. } = slots[number];
             match needed.checked_sub(bytes) {
-                Some(_) if hint.get() == Some(number) => Some((0, 0, number)),
-                Some(spare) => (needed <= (bytes * MOST_WASTE).max(SMALL)).then_some((1, spare, number)),
-                None => (!pinned).then_some((2, bytes - needed, number)),
+                Some(spare) => (needed <= (bytes * MOST_WASTE).max(SMALL)).then_some((0, spare, number)),
+                None => (!pinned).then_some((1, bytes - needed, number)),
             }
         };
-        let best = free.iter().enumerate().filter_map(|(position, &number)| Some((rank(number)?, position))).min();
-        let slot = best.map(|(_, position)| free.swap_remove(position)).unwrap_or_else(|| {
+        let fittest = || {
+            let ranked = free.iter().enumerate().filter_map(|(position, &number)| Some((rank(number)?, position)));
+            ranked.min().map(|(_, position)| position)
+        };
+        let best = last.and_then(|last| free.iter().rposition(|&number| number == last)).or_else(fittest);
+        let slot = best.map(|position| free.swap_remove(position)).unwrap_or_else(|| {
             slots.push(Slot::default());
             slots.len() - 1
         });

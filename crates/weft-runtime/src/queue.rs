@@ -6,11 +6,12 @@ use crate::plan::Step;
 use crate::pool::{Hint, Lease, Pool};
 use crate::{Buffer, BufferId, Context, Dispatch, ListId};
 use rustc_hash::FxHashMap;
+use std::collections::hash_map::Entry;
 use std::rc::Rc;
 use weft_ir::{Dim, Key, MAX_ELEMENTS, Result, Symbols, Value, ensure, error};
 
 /// Each of a run's first segments keeps a list of its own, so that the device has nothing to redo for the next run.
-const MOST_LISTS: usize = 16;
+const MOST_LISTS: usize = 32;
 
 /// Keeps a tensor's memory from being reused.
 #[derive(Clone)]
@@ -40,14 +41,15 @@ impl Storage {
 
 pub struct Command {
     pub kernel: Rc<Compiled>,
-    addresses: Vec<Address>,
-    parameters: Vec<i32>,
+    /// Of the step's tensors and its scratch.
+    addresses: Rc<[Address]>,
+    parameters: Rc<[i32]>,
 }
 
 /// A routine with its parameters and the bytes of its scratch worked out.
 struct Launches {
     routine: Rc<Routine>,
-    parameters: Vec<Vec<i32>>,
+    parameters: Vec<Rc<[i32]>>,
     scratch: Vec<u64>,
 }
 
@@ -69,7 +71,8 @@ pub struct Queue {
     lists: Vec<(ListId, Vec<Dispatch>)>,
     /// For each form of step, at these sizes. A model's layers repeat a few forms many times.
     launches: FxHashMap<(Key, bool), Rc<Launches>>,
-    launches_sizes: Symbols,
+    result_bytes: FxHashMap<Key, u64>,
+    sizes: Symbols,
 }
 
 impl Queue {
@@ -83,7 +86,8 @@ impl Queue {
             externals: Vec::new(),
             lists: Vec::new(),
             launches: FxHashMap::default(),
-            launches_sizes: Symbols::default(),
+            result_bytes: FxHashMap::default(),
+            sizes: Symbols::default(),
         }
     }
 
@@ -91,17 +95,31 @@ impl Queue {
         Ok(Storage::Leased(self.pool.lease(self.context.capacity_for(bytes)?, hint)))
     }
 
+    fn use_sizes(&mut self, symbols: &Symbols) {
+        if self.sizes != *symbols {
+            self.sizes.clone_from(symbols);
+            self.launches.clear();
+            self.result_bytes.clear();
+        }
+    }
+
+    pub fn result_bytes(&mut self, step: &Step, symbols: &Symbols) -> Result<u64> {
+        self.use_sizes(symbols);
+        Ok(match self.result_bytes.entry(step.key) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(place) => *place.insert(bytes_of(&step.result().value, symbols)?),
+        })
+    }
+
     /// Records a step, given the addresses of its result and operands.
     pub fn push_step(&mut self, step: &Step, mut addresses: Vec<Address>, symbols: &Symbols) -> Result<()> {
-        if self.launches_sizes != *symbols {
-            self.launches_sizes.clone_from(symbols);
-            self.launches.clear();
-        }
-        let launches = match self.launches.get(&(step.key, step.at_load)) {
-            Some(launches) => launches.clone(),
-            None => Rc::new(Launches::new(self.library.routine(step, symbols)?, symbols)?),
+        self.use_sizes(symbols);
+        let launches = match self.launches.entry((step.key, step.at_load)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => {
+                place.insert(Launches::new(self.library.routine(step, symbols)?, symbols)?.into()).clone()
+            }
         };
-        self.launches.insert((step.key, step.at_load), launches.clone());
         let mut leases = Vec::new();
         for (number, &bytes) in launches.scratch.iter().enumerate() {
             let lease = self.lease(bytes, step.hints.get(number + 1).unwrap_or(&Hint::default()))?;
@@ -118,10 +136,11 @@ impl Queue {
     }
 
     fn push_launches(&mut self, launches: &Launches, addresses: &[Address]) {
+        let addresses: Rc<[Address]> = addresses.into();
         for (kernel, parameters) in launches.routine.kernels.iter().zip(&launches.parameters) {
             if parameters.first().is_some_and(|&groups| groups > 0) {
-                let addresses = kernel.buffers.iter().map(|&position| addresses[position]).collect();
-                self.commands.push(Command { kernel: kernel.clone(), addresses, parameters: parameters.clone() });
+                let (kernel, addresses, parameters) = (kernel.clone(), addresses.clone(), parameters.clone());
+                self.commands.push(Command { kernel, addresses, parameters });
             }
         }
     }
@@ -135,28 +154,34 @@ impl Queue {
     }
 
     /// Makes what the commands need, and gives the list that holds them.
-    pub async fn prepare(&mut self, segment: usize) -> Result<ListId> {
+    pub async fn prepare(&mut self, list_number: usize) -> Result<ListId> {
         self.library.compile().await.inspect_err(|_| self.launches.clear())?;
         self.pool.provide(&self.context)?;
-        let mut dispatches = Vec::with_capacity(self.commands.len());
-        for command in &self.commands {
-            dispatches.push(Dispatch {
-                kernel: command.kernel.id.get().ok_or_else(|| error!(Internal, "a kernel was never compiled"))?,
-                buffers: command.addresses.iter().map(|&address| self.resolve(address)).collect::<Result<_>>()?,
-                parameters: command.parameters.clone(),
-            });
-        }
-        let segment = segment.min(MOST_LISTS - 1);
-        while self.lists.len() <= segment {
+        let list_number = list_number.min(MOST_LISTS - 1);
+        while self.lists.len() <= list_number {
             self.lists.push((self.context.device.create_list(), Vec::new()));
         }
-        let (list, recorded) = &mut self.lists[segment];
-        if *recorded != dispatches || dispatches.is_empty() {
-            recorded.clear();
-            self.context.device.record(*list, &dispatches)?;
-            *recorded = dispatches;
+        // Last time's dispatches are changed where they differ, which for a new cache length is seldom.
+        let (list, mut dispatches) = (self.lists[list_number].0, std::mem::take(&mut self.lists[list_number].1));
+        let mut has_changed = dispatches.len() != self.commands.len() || dispatches.is_empty();
+        dispatches.resize_with(self.commands.len(), Dispatch::default);
+        let mut buffers = Vec::new();
+        for (Command { kernel, addresses, parameters }, dispatch) in self.commands.iter().zip(&mut dispatches) {
+            let id = kernel.id.get().ok_or_else(|| error!(Internal, "a kernel was never compiled"))?;
+            buffers.clear();
+            for &position in &kernel.buffers {
+                buffers.push(self.resolve(addresses[position])?);
+            }
+            has_changed =
+                has_changed || (id, &buffers, parameters) != (dispatch.kernel, &dispatch.buffers, &dispatch.parameters);
+            (dispatch.kernel, dispatch.parameters) = (id, parameters.clone());
+            dispatch.buffers.clone_from(&buffers);
         }
-        Ok(*list)
+        if has_changed {
+            self.context.device.record(list, &dispatches)?;
+        }
+        self.lists[list_number].1 = dispatches;
+        Ok(list)
     }
 
     /// Gives all activation memory and lists back. No lease may be live.

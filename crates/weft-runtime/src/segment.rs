@@ -32,6 +32,8 @@ pub struct Run<'a> {
     /// The inputs whose contents decided what was recorded.
     pub inputs_read: Vec<(usize, Vec<u8>)>,
     pub segments: usize,
+    /// Whether the caches grow where they are.
+    pub in_place: bool,
     /// For each cache that is kept, the place of its result and, once it has one, its buffer.
     pub caches: Vec<Cache>,
 }
@@ -45,9 +47,14 @@ impl Run<'_> {
         Ok(bytes)
     }
 
+    /// A prompt and the tokens after it take turns, and would spoil each other's lists.
+    pub async fn prepare(&mut self) -> Result<ListId> {
+        self.queue.prepare(self.segments * 2 + usize::from(self.in_place)).await
+    }
+
     /// Runs what has been recorded, and reads so many bytes at each address.
     pub async fn end_segment(&mut self, reads: &[(Address, u64)]) -> Result<Vec<Box<dyn HostBytes>>> {
-        let list = self.queue.prepare(self.segments).await?;
+        let list = self.prepare().await?;
         self.submit(list).await?;
         let contents = self.read(reads).await?;
         self.queue.commands.clear();

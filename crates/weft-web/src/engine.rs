@@ -111,6 +111,11 @@ impl Engine {
         Ok(list(copies.iter().map(|array| to_wire("", array))))
     }
 
+    /// Uses a pause between calls to get ready for the next.
+    pub fn anticipate(&self) {
+        self.gpu.iter().flat_map(|context| gpu_of(context)).for_each(GpuDevice::anticipate);
+    }
+
     /// Forgets the work that a failure cut short.
     pub async fn recover(&self) {
         if let Some(context) = &self.gpu {

@@ -60,13 +60,13 @@ impl Kernel {
     /// Gives the arrays, which must outlive the dispatch.
     fn record(&self, request: &JsValue) -> Result<Vec<Rc<Array>>> {
         let Pipeline { context, id, list, slots } = &*self.pipeline;
-        let parameters = numbers(&field(request, "grid")).into_iter().map(|count| count as i32).collect();
-        let (mut dispatch, mut arrays) = (Dispatch { kernel: *id, buffers: Vec::new(), parameters }, Vec::new());
+        let mut parameters: Vec<i32> = numbers(&field(request, "grid")).into_iter().map(|count| count as i32).collect();
+        let (mut buffers, mut arrays) = (Vec::new(), Vec::new());
         for (slot, wire) in slots.iter().zip(items(&field(request, "inputs"))) {
             let array = array_of(&wire, &self.residents).and_then(|array| slot.checked(array, context));
             let array = array.map_err(|error| error.within(&format!("argument \"{}\"", slot.name)))?;
             let Contents::Resident(buffer) = &array.contents else { continue };
-            for (other, _) in slots.iter().zip(&dispatch.buffers).filter(|(_, id)| **id == buffer.id) {
+            for (other, _) in slots.iter().zip(&buffers).filter(|(_, id)| **id == buffer.id) {
                 let (first, second) = (&other.name, &slot.name);
                 let is_read = !slot.is_written && !other.is_written;
                 ensure!(
@@ -76,12 +76,12 @@ impl Kernel {
                 );
             }
             let bytes = if slot.is_uniform { array.byte_length().min(LARGEST_UNIFORM) } else { array.byte_length() };
-            dispatch.buffers.push(buffer.id);
-            dispatch.parameters.push(bytes.div_ceil(4) as i32);
+            buffers.push(buffer.id);
+            parameters.push(bytes.div_ceil(4) as i32);
             number(&wire, "keep").into_iter().for_each(|handle| self.residents.share(handle as u64, array.clone()));
             arrays.push(array);
         }
-        context.device.record(*list, &[dispatch])?;
+        context.device.record(*list, &[Dispatch { kernel: *id, buffers, parameters: parameters.into() }])?;
         Ok(arrays)
     }
 }

@@ -50,7 +50,6 @@ impl Target for Gpu {
     fn kernels(&self, node: &Node, variant: u32) -> Result<Vec<Kernel>> {
         let (dialect, result) = (self.dialect(), &node.value);
         match &node.op {
-            Op::MatMul(op) if variant == 0 => Ok(vec![one_row::matmul(dialect, result, op)]),
             Op::MatMul(op) => matmul::kernels(self, result, op, variant),
             Op::Attention(op) if variant == 0 => Ok(vec![one_row::attention(dialect, result, op)]),
             Op::Attention(op) => Ok(vec![attention::kernel(dialect, result, op, variant)]),

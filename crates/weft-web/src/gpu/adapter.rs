@@ -70,6 +70,15 @@ pub async fn open(options: &JsValue, allows_software: bool) -> Result<Opened> {
     Ok(Opened { device: device.unchecked_into(), is_lent: false, description })
 }
 
+/// Whether this browser's WGSL has an extension.
+pub fn has_language_feature(name: &str) -> bool {
+    contains(&field(&navigator_gpu(), "wgslLanguageFeatures"), name)
+}
+
+fn contains(set: &JsValue, name: &str) -> bool {
+    set.is_object() && set.unchecked_ref::<api::Features>().has(name)
+}
+
 fn navigator_gpu() -> JsValue {
     field(&field(&js_sys::global(), "navigator"), "gpu")
 }
@@ -80,10 +89,9 @@ fn describe(info: &JsValue, owner: &JsValue, options: &JsValue) -> JsValue {
         let offered = number(&field(owner, "limits"), name).unwrap_or(0.0);
         (name, number(&field(options, "limits"), name).map_or(offered, |forced| forced.min(offered)).into())
     };
-    let offered = [field(owner, "features"), field(&navigator_gpu(), "wgslLanguageFeatures")];
     let allowed = field(options, "features");
     let is_usable = |name: &&str| {
-        offered.iter().any(|set| set.is_object() && set.unchecked_ref::<api::Features>().has(name))
+        (contains(&field(owner, "features"), name) || has_language_feature(name))
             && (allowed.is_undefined() || texts(&allowed).iter().any(|one| one == name))
     };
     let [vendor, architecture, description] =

@@ -80,6 +80,7 @@ impl GpuDevice {
             groups,
             grid: [0, 1, 2].map(|axis| grid[axis] as u32),
             bytes,
+            _program: None,
         };
         recent.truncate(REMEMBERED_LAUNCHES - 1);
         recent.insert(0, (dispatch.clone(), launch.clone()));

@@ -4,8 +4,11 @@ use super::api::{self, usage};
 use super::pipelines::Program;
 use super::{Entry, GpuDevice};
 use crate::js::{list, object};
+use rustc_hash::FxHashMap;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use wasm_bindgen::prelude::*;
+use weft_compiler::Kernel;
 use weft_ir::{Result, ensure};
 use weft_runtime::{BufferId, Dispatch};
 use weft_wgsl::{Binding, Spans};
@@ -20,22 +23,35 @@ pub struct Launch {
     pub grid: [u32; 3],
     /// The sizes of its buffers, as a rough measure of its work.
     pub bytes: u64,
+    /// Keeps a program that was printed for these buffers, for the next launch that needs it.
+    pub _program: Option<Rc<Program>>,
 }
 
 impl Launch {
-    pub fn encode(&self, pass: &api::Pass) {
-        pass.set_pipeline(&self.pipeline);
-        (0..).zip(&*self.groups).for_each(|(number, group)| pass.set_bind_group(number, group));
-        pass.dispatch(self.grid[0], self.grid[1], self.grid[2]);
+    pub fn encode_all(launches: &[Launch], pass: &api::Pass) {
+        for Launch { pipeline, groups, grid: [x, y, z], .. } in launches {
+            pass.set_pipeline(pipeline);
+            (0..).zip(&**groups).for_each(|(number, group)| pass.set_bind_group(number, group));
+            pass.dispatch(*x, *y, *z);
+        }
     }
 }
 
 /// What a launch was made of.
 struct Bound {
-    /// `None` for a user's kernel.
-    program: Option<Rc<Program>>,
-    buffers: Vec<BufferId>,
+    dispatch: Dispatch,
+    /// Of its parameters, in the list's buffer.
     offset: usize,
+    /// A user's kernel has its sizes in its bind groups.
+    is_foreign: bool,
+}
+
+impl Bound {
+    /// Whether its bind group serves.
+    fn binds_like(&self, dispatch: &Dispatch, offset: usize) -> bool {
+        (self.dispatch.kernel, &self.dispatch.buffers, self.offset) == (dispatch.kernel, &dispatch.buffers, offset)
+            && (!self.is_foreign || self.dispatch.parameters == dispatch.parameters)
+    }
 }
 
 #[derive(Default)]
@@ -43,67 +59,98 @@ pub struct List {
     pub launches: Vec<Launch>,
     bound: Vec<Bound>,
     pub parameters: Option<api::Buffer>,
+    pub has_run: Cell<bool>,
+    /// Command buffers for its next run.
+    pub encoded: RefCell<Vec<JsValue>>,
 }
 
 impl List {
     pub fn binds(&self, buffer: BufferId) -> bool {
-        self.bound.iter().any(|bound| bound.buffers.contains(&buffer))
+        self.bound.iter().any(|bound| bound.dispatch.buffers.contains(&buffer))
     }
 }
 
+/// All the dispatches' parameters as one block, and where each one's start.
+fn lay_out_parameters(dispatches: &[Dispatch]) -> (Vec<u8>, Vec<usize>) {
+    let (mut bytes, mut known) = (Vec::new(), FxHashMap::default());
+    let offset = |Dispatch { parameters, .. }: &Dispatch| {
+        *known.entry(parameters.as_ptr()).or_insert_with(|| {
+            let offset = bytes.len();
+            parameters.iter().for_each(|parameter| bytes.extend_from_slice(&parameter.to_le_bytes()));
+            bytes.resize(bytes.len().next_multiple_of(PARAMETER_ALIGNMENT), 0);
+            offset
+        })
+    };
+    let offsets = dispatches.iter().map(offset).collect();
+    (bytes, offsets)
+}
+
 impl GpuDevice {
-    /// Keeps each bind group of `old` that still holds, so that new sizes mostly cost one write.
-    pub(super) fn build_list(&self, old: &Rc<List>, dispatches: &[Dispatch]) -> Result<List> {
-        let (mut bytes, mut new) = (Vec::new(), List::default());
-        for dispatch in dispatches {
-            let (program, offset) = (self.program_for(dispatch)?, bytes.len());
-            if program.is_some() {
-                dispatch.parameters.iter().for_each(|parameter| bytes.extend_from_slice(&parameter.to_le_bytes()));
-                bytes.resize(bytes.len().next_multiple_of(PARAMETER_ALIGNMENT), 0);
-            }
-            new.bound.push(Bound { program, buffers: dispatch.buffers.clone(), offset });
-        }
+    /// Keeps each bind group of `old` that still holds, and `old` itself if every launch does. So new sizes mostly cost
+    /// one write.
+    pub(super) fn build_list(&self, old: &Rc<List>, dispatches: &[Dispatch]) -> Result<Rc<List>> {
+        let is_foreign = |dispatch: &Dispatch| {
+            self.kernels.get(dispatch.kernel.0.into()).is_ok_and(|entry| matches!(*entry, Entry::Foreign(_)))
+        };
+        let (bytes, offsets) = lay_out_parameters(dispatches);
         let kept = old.parameters.clone().filter(|buffer| buffer.size() >= bytes.len() as f64);
         let fresh = || self.stream.buffer(bytes.len() as u64, usage::UNIFORM | usage::COPY_TARGET);
-        new.parameters = kept.clone().or_else(|| (!bytes.is_empty()).then(fresh));
-        if let Some(parameters) = &new.parameters {
+        let parameters = kept.clone().unwrap_or_else(fresh);
+        if !dispatches.iter().all(is_foreign) {
             self.stream.flush_if(&|pending| Rc::ptr_eq(pending, old));
-            self.stream.queue.write_slice(parameters, 0.0, &bytes);
+            self.stream.watched();
+            self.stream.queue.write_slice(&parameters, 0.0, &bytes);
         }
 
-        for (number, (bound, dispatch)) in new.bound.iter().zip(dispatches).enumerate() {
-            let Some((program, parameters)) = bound.program.as_ref().zip(new.parameters.as_ref()) else {
-                if let Entry::Foreign(kernel) = &*self.kernels.get(dispatch.kernel.0.into())? {
-                    new.launches.push(self.foreign_launch(kernel, dispatch)?);
+        let still_bound = |number: usize| {
+            old.bound
+                .get(number)
+                .filter(|bound| kept.is_some() && bound.binds_like(&dispatches[number], offsets[number]))
+        };
+        let is_unchanged = |number: usize| {
+            still_bound(number).is_some_and(|bound| bound.dispatch.parameters[0] == dispatches[number].parameters[0])
+        };
+        if kept.is_some() && old.bound.len() == dispatches.len() && (0..dispatches.len()).all(is_unchanged) {
+            return Ok(old.clone());
+        }
+        let mut new = List { parameters: Some(parameters.clone()), ..List::default() };
+        for (number, (dispatch, &offset)) in dispatches.iter().zip(&offsets).enumerate() {
+            let entry = self.kernels.get(dispatch.kernel.0.into())?;
+            new.launches.push(match &*entry {
+                Entry::Foreign(kernel) => self.foreign_launch(kernel, dispatch)?,
+                Entry::Generated { kernel, program } => {
+                    let launch = match still_bound(number) {
+                        Some(_) => old.launches[number].clone(),
+                        None => {
+                            self.bind(self.program_for(kernel, program, dispatch)?, dispatch, &parameters, offset)?
+                        }
+                    };
+                    Launch { grid: self.grid(dispatch.parameters[0] as u32)?, ..launch }
                 }
-                continue;
-            };
-            let is_same = |old: &Bound| {
-                old.program.as_ref().is_some_and(|old| Rc::ptr_eq(old, program))
-                    && (&old.buffers, old.offset) == (&bound.buffers, bound.offset)
-            };
-            let mut launch = match old.bound.get(number).filter(|old| kept.is_some() && is_same(old)) {
-                Some(_) => old.launches[number].clone(),
-                None => self.bind(program, bound, parameters, dispatch.parameters.len())?,
-            };
-            let (groups, most) = (dispatch.parameters[0] as u32, self.limits.groups_per_axis);
-            let rows = groups.div_ceil(most);
-            ensure!(rows <= most, LimitExceeded, "a step needs {groups} workgroups, more than this GPU can launch");
-            launch.grid = [groups.div_ceil(rows), rows, 1];
-            new.launches.push(launch);
+            });
+            new.bound.push(Bound {
+                dispatch: dispatch.clone(),
+                offset,
+                is_foreign: matches!(*entry, Entry::Foreign(_)),
+            });
         }
         old.parameters.iter().filter(|_| kept.is_none()).for_each(|buffer| self.stream.destroy(buffer));
-        Ok(new)
+        Ok(Rc::new(new))
+    }
+
+    fn grid(&self, groups: u32) -> Result<[u32; 3]> {
+        let most = self.limits.groups_per_axis;
+        let rows = groups.div_ceil(most);
+        ensure!(rows <= most, LimitExceeded, "a step needs {groups} workgroups, more than this GPU can launch");
+        Ok([groups.div_ceil(rows), rows, 1])
     }
 
     /// A kernel is printed anew for buffers that span several bindings.
-    fn program_for(&self, dispatch: &Dispatch) -> Result<Option<Rc<Program>>> {
-        let entry = self.kernels.get(dispatch.kernel.0.into())?;
-        let Entry::Generated { kernel, program } = &*entry else { return Ok(None) };
+    fn program_for(&self, kernel: &Kernel, program: &Rc<Program>, dispatch: &Dispatch) -> Result<Rc<Program>> {
         let pieces = dispatch.buffers.iter().map(|buffer| Ok(self.buffers.get(buffer.0)?.pieces.len() as u32));
         let pieces = pieces.collect::<Result<Vec<_>>>()?;
         if pieces.iter().all(|&count| count == 1) {
-            return Ok(Some(program.clone()));
+            return Ok(program.clone());
         }
         let shader = weft_wgsl::print(kernel, &Spans { pieces: &pieces, piece_bytes: self.limits.piece_bytes })?;
         ensure!(
@@ -114,17 +161,23 @@ impl GpuDevice {
             self.limits.piece_bytes,
             self.target.storage_buffers
         );
-        Ok(Some(self.pipelines.program(shader, &self.stream).0))
+        Ok(self.pipelines.program(shader, &self.stream).0)
     }
 
-    fn bind(&self, program: &Program, bound: &Bound, parameters: &api::Buffer, count: usize) -> Result<Launch> {
-        let size = (count * 4).next_multiple_of(16) as u32;
+    fn bind(
+        &self,
+        program: Rc<Program>,
+        dispatch: &Dispatch,
+        parameters: &api::Buffer,
+        offset: usize,
+    ) -> Result<Launch> {
+        let size = (dispatch.parameters.len() * 4).next_multiple_of(16) as u32;
         let (mut resources, mut bytes) =
-            (vec![object! { "buffer": parameters, "offset": bound.offset as u32, "size": size }], 0);
+            (vec![object! { "buffer": parameters, "offset": offset as u32, "size": size }], 0);
         for binding in &program.bindings {
             let buffer = match *binding {
                 Binding::Buffer { buffer, piece, .. } => {
-                    self.buffers.get(bound.buffers[buffer].0)?.pieces[piece as usize].clone()
+                    self.buffers.get(dispatch.buffers[buffer].0)?.pieces[piece as usize].clone()
                 }
                 Binding::Fault => self.fault.clone(),
             };
@@ -135,6 +188,12 @@ impl GpuDevice {
         let entries =
             (0..).zip(resources).map(|(binding, resource)| object! { "binding": binding, "resource": resource });
         let group = self.stream.watched().create_bind_group(&object! { "layout": layout, "entries": list(entries) });
-        Ok(Launch { pipeline: Rc::new(pipeline.clone()), groups: [group].into(), grid: [0; 3], bytes })
+        Ok(Launch {
+            pipeline: Rc::new(pipeline.clone()),
+            groups: [group].into(),
+            grid: [0; 3],
+            bytes,
+            _program: Some(program),
+        })
     }
 }

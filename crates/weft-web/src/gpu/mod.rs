@@ -2,6 +2,7 @@
 
 mod adapter;
 mod api;
+mod encoding;
 mod foreign;
 mod lists;
 mod pipelines;
@@ -24,10 +25,6 @@ use weft_compiler::{Kernel, Target};
 use weft_ir::{Result, ensure};
 use weft_runtime::{BufferId, Bytes, Device, Dispatch, HostBytes, KernelId, ListId, Pause, Pending, Readback};
 use weft_wgsl::{Gpu, Spans};
-
-/// Chromium takes about 10 µs to translate a dispatch. A long list goes to an idle GPU in parts of this many, so that
-/// the two work side by side.
-const STAGGERED_LAUNCHES: usize = 80;
 
 /// The least and most bytes of an input that go to the GPU's process at once. Each part costs a submit.
 const UPLOAD_PARTS: (u64, u64) = (1 << 18, 1 << 23);
@@ -78,7 +75,8 @@ impl GpuDevice {
         let storage_buffers = limit("maxStorageBuffersPerShaderStage") as usize;
         let has = |feature: &str| texts(&field(&description, "features")).iter().any(|name| name == feature);
         let shared_bytes = limit("maxComputeWorkgroupStorageSize") as u32;
-        let (has_subgroups, has_packed_dot) = (has("subgroups"), has(adapter::PACKED_DOT));
+        let (has_subgroups, has_packed_dot) =
+            (has("subgroups") && adapter::has_language_feature("subgroup_id"), has(adapter::PACKED_DOT));
         let target = Gpu { storage_buffers, shared_bytes, has_subgroups, has_packed_dot };
         let is_enough = piece_bytes > 0
             && limits.groups_per_axis > 0
@@ -106,6 +104,10 @@ impl GpuDevice {
         ))
     }
 
+    pub fn anticipate(&self) {
+        self.stream.encode_ahead();
+    }
+
     /// The pieces under a range of a buffer: each with the offset within it, and its part of the range.
     fn pieces(&self, buffer: BufferId, offset: u64, length: u64) -> Result<Vec<(api::Buffer, u64, Range<u64>)>> {
         let (allocation, size) = (self.buffers.get(buffer.0)?, self.limits.piece_bytes);
@@ -114,19 +116,6 @@ impl GpuDevice {
             (start < end).then(|| (piece.clone(), start - number * size, start - offset..end - offset))
         };
         Ok((0..).zip(&allocation.pieces).filter_map(part).collect())
-    }
-
-    async fn encode(&self, list: &Rc<List>) {
-        let is_staggered = self.stream.is_idle() && list.launches.len() >= 2 * STAGGERED_LAUNCHES;
-        let mut pass = self.stream.pass(list);
-        for (number, launch) in list.launches.iter().enumerate() {
-            if self.stream.is_full_after(launch.bytes) || (is_staggered && (number + 1) % STAGGERED_LAUNCHES == 0) {
-                self.stream.flush();
-                stream::send_off().await;
-                pass = self.stream.pass(list);
-            }
-            launch.encode(&pass);
-        }
     }
 }
 
@@ -232,7 +221,7 @@ impl Device for GpuDevice {
     }
 
     fn record(&self, list: ListId, dispatches: &[Dispatch]) -> Result<()> {
-        self.lists.set(list.0.into(), self.build_list(&self.lists.get(list.0.into())?, dispatches)?);
+        self.lists.share(list.0.into(), self.build_list(&self.lists.get(list.0.into())?, dispatches)?);
         Ok(())
     }
 
@@ -249,7 +238,7 @@ impl Device for GpuDevice {
             if pause.is_due() {
                 pause.pause().await?;
             }
-            self.encode(&self.lists.get(list.0.into())?).await;
+            self.stream.run(&self.lists.get(list.0.into())?).await;
             Ok(())
         })
     }

@@ -4,8 +4,9 @@ use super::api::{self, usage};
 use super::lists::List;
 use crate::js::{caught, field, list, message, now, object, settled, text};
 use js_sys::{Promise, Uint8Array};
+use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use wasm_bindgen::JsValue;
 use wasm_bindgen_futures::JsFuture;
 use weft_ir::{Code, Result, bail};
@@ -19,7 +20,7 @@ const PROMPT_MILLISECONDS: f64 = 200.0;
 const LARGEST_KEPT_STAGING: f64 = (64 << 20) as f64;
 
 /// Work on about this many bytes goes into one submit, so that no watchdog takes a long run for a hang.
-const SUBMIT_BYTES: u64 = 1 << 30;
+pub const SUBMIT_BYTES: u64 = 1 << 30;
 
 /// The browser sends its commands to the GPU's process in a microtask, and this lets it.
 pub async fn send_off() {
@@ -35,6 +36,10 @@ pub struct Stretch {
 pub struct Stream {
     pub device: api::Device,
     pub queue: api::Queue,
+    /// Command buffers that come before the open encoder's.
+    finished: RefCell<Vec<JsValue>>,
+    /// The lists that have run again since the last pause in the work.
+    pub repeated: RefCell<FxHashMap<*const List, Weak<List>>>,
     encoder: RefCell<Option<api::Encoder>>,
     pass: RefCell<Option<api::Pass>>,
     /// What has been encoded and not submitted, and the buffers whose destruction waits for that.
@@ -78,6 +83,8 @@ impl Stream {
             is_watched,
             prompts,
             loss,
+            finished: RefCell::default(),
+            repeated: RefCell::default(),
         }
     }
 
@@ -99,10 +106,15 @@ impl Stream {
         self.encoder.borrow_mut().get_or_insert_with(|| self.watched().create_encoder()).clone()
     }
 
-    /// The pass to encode a list in. Lists that follow each other share it.
-    pub fn pass(&self, list: &Rc<List>) -> api::Pass {
+    /// Notes that part of a list comes next, with work on so many bytes.
+    pub fn expect(&self, list: &Rc<List>, bytes: u64) {
         self.is_busy.set(true);
         self.pending.borrow_mut().push(list.clone());
+        self.encoded_bytes.set(self.encoded_bytes.get() + bytes);
+    }
+
+    /// Lists that follow each other share a pass.
+    pub fn pass(&self) -> api::Pass {
         let pass = self.pass.take().unwrap_or_else(|| self.encoder().begin_pass(&JsValue::UNDEFINED));
         self.pass.borrow_mut().insert(pass).clone()
     }
@@ -111,15 +123,28 @@ impl Stream {
         !self.is_busy.get()
     }
 
-    /// Counts work on so many more bytes, and says whether a submit should come before it.
-    pub fn is_full_after(&self, bytes: u64) -> bool {
-        self.encoded_bytes.replace(self.encoded_bytes.get() + bytes) >= SUBMIT_BYTES
+    /// Whether a submit should come before any more work.
+    pub fn is_full(&self) -> bool {
+        self.encoded_bytes.get() >= SUBMIT_BYTES
+    }
+
+    /// Takes a command buffer that was encoded ahead.
+    pub fn append(&self, commands: JsValue) {
+        self.watched();
+        self.finish_encoder();
+        self.finished.borrow_mut().push(commands);
+    }
+
+    fn finish_encoder(&self) {
+        self.pass.take().iter().for_each(api::Pass::end);
+        self.finished.borrow_mut().extend(self.encoder.take().map(|encoder| encoder.finish()));
     }
 
     pub fn flush(&self) {
-        self.pass.take().iter().for_each(api::Pass::end);
-        if let Some(encoder) = self.encoder.take() {
-            self.queue.submit(&list([encoder.finish()]));
+        self.finish_encoder();
+        let finished = self.finished.take();
+        if !finished.is_empty() {
+            self.queue.submit(&list(finished));
         }
         self.pending.take();
         self.encoded_bytes.set(0);
@@ -134,7 +159,11 @@ impl Stream {
     }
 
     pub fn destroy(&self, buffer: &api::Buffer) {
-        if self.encoder.borrow().is_some() { self.doomed.borrow_mut().push(buffer.clone()) } else { buffer.destroy() }
+        if self.encoder.borrow().is_some() || !self.finished.borrow().is_empty() {
+            self.doomed.borrow_mut().push(buffer.clone())
+        } else {
+            buffer.destroy()
+        }
     }
 
     /// Sends part of an input through a mapped buffer of `size` that is kept for the next. A plain write gets new memory
@@ -196,6 +225,10 @@ impl Stream {
         let touched = |&(start, end): &(u32, u32)| Uint8Array::new_with_length(end - start).fill(0, 0, end - start);
         let copies: Vec<Uint8Array> = places.iter().map(touched).collect();
         let outcome = outcome.await;
+        if outcome.is_err() {
+            // Encoding them again would raise the same error.
+            self.repeated.take();
+        }
         let started = now();
         while self.prompts && staging.map_state() == "pending" && now() - started < PROMPT_MILLISECONDS {
             self.device.push_error_scope(SCOPES[0]);

@@ -32,7 +32,7 @@ impl GpuDevice {
             for (number, range) in (0u32..).zip(batch) {
                 let writes = object! { "querySet": queries, "beginningOfPassWriteIndex": 2 * number, "endOfPassWriteIndex": 2 * number + 1 };
                 let pass = encoder.begin_pass(&object! { "timestampWrites": writes });
-                (0..repeats).flat_map(|_| &launches[range.clone()]).for_each(|launch| launch.encode(&pass));
+                (0..repeats).for_each(|_| Launch::encode_all(&launches[range.clone()], &pass));
                 pass.end();
             }
             encoder.resolve_queries(queries, 0, 2 * batch.len() as u32, resolved, 0.0);

@@ -209,6 +209,7 @@ impl<'a> Body<'a> {
             (Select(..), [condition, a, b]) => Some(format!("select({b}, {a}, {condition})")),
             (Splat(_) | Pack(_), _) => Some(format!("{}({all})", type_name(ty))),
             (Extract(_, part), _) => COMPONENTS.get(*part as usize).map(|part| format!("{all}.{part}")),
+            (Intrinsic(name @ ("subgroup_number" | "subgroup_count"), _), _) => Some(format!("i32({name})")),
             (Intrinsic(name, _), _) => Some(format!("{name}({all})")),
             _ => bail!(Internal, "WGSL has no addresses"),
         };

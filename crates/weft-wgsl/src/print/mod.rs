@@ -16,6 +16,9 @@ use weft_ir::{Result, Type};
 
 const COMPONENTS: [&str; 4] = ["x", "y", "z", "w"];
 
+const SUBGROUP_BUILTINS: &str =
+    ", @builtin(subgroup_id) subgroup_number: u32, @builtin(num_subgroups) subgroup_count: u32";
+
 pub struct Shader {
     pub text: String,
     pub bindings: Vec<Binding>,
@@ -53,19 +56,20 @@ pub fn print(kernel: &Kernel, spans: &Spans) -> Result<Shader> {
     let mut memories = memory::Memories::declare(kernel, &usage, spans);
     let body = body::Body::print(kernel, &usage, &mut memories)?;
     let parameters: Vec<String> = (0..kernel.parameters.len()).map(|number| format!("p{number}: i32")).collect();
+    let (directives, builtins) =
+        if body.contains("subgroup") { ("enable subgroups;\n", SUBGROUP_BUILTINS) } else { ("", "") };
     let text = format!(
         "// {name}
 {directives}struct Parameters {{ {parameters} }}
 @group(0) @binding(0) var<uniform> p: Parameters;
 {declarations}{library}@compute @workgroup_size({lanes})
-fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, @builtin(local_invocation_index) local: u32) {{
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u, @builtin(local_invocation_index) local: u32{builtins}) {{
   let group = i32(id.y * grid.x + id.x);
   let lane = i32(local);
   if group >= p.p0 {{ return; }}
 {locals}{body}}}
 ",
         name = kernel.name,
-        directives = if body.contains("subgroup") { "enable subgroups;\n" } else { "" },
         parameters = parameters.join(", "),
         declarations = memories.declarations,
         library = library::definitions(&body),

@@ -1,7 +1,7 @@
 //! Attention that never stores its scores: a group takes a tile of queries through the keys, a block at a time, and
 //! rescales its sums whenever a greater score appears.
 
-use super::{FEW_ROWS, begin, quad, seat};
+use super::{FEW_ROWS, begin, quad, seat, unrolled};
 use weft_compiler::kernel::{VECTOR_WIDTH, Variable};
 use weft_compiler::schedules::tiling::Matrices;
 use weft_compiler::{Dialect, Kernel, KernelBuilder, Tuning};
@@ -11,6 +11,9 @@ use weft_ir::{Attention, Binary, Dim, Expr, Index, Symbols, Type, Value};
 const ACROSS: usize = 8;
 const DOWN: usize = 16;
 const KEYS: usize = ACROSS * VECTOR_WIDTH;
+
+/// Two quads of steps a trip gain nearly all that more would, and compile sooner.
+const UNROLL: usize = 2;
 
 /// Larger tiles read less for each product, but only pay while there are this many.
 fn busy_groups(tuning: Tuning) -> i64 {
@@ -167,7 +170,7 @@ impl Work<'_> {
         let across = &self.across;
         let dots: Vec<[Variable; VECTOR_WIDTH]> =
             self.own.iter().map(|_| [(); VECTOR_WIDTH].map(|_| k.variable(&0f32.into(), false))).collect();
-        k.repeat(&(&self.op.depth / VECTOR_WIDTH), |k, steps| {
+        unrolled(k, &(&self.op.depth / VECTOR_WIDTH), UNROLL, &mut |k, steps| {
             for (query, dots) in self.own.iter().zip(&dots) {
                 let asked = k.components(&self.queries.at(&[query.slot.clone(), quad(&steps)]));
                 for (number, &dot) in dots.iter().enumerate() {
@@ -208,7 +211,7 @@ impl Work<'_> {
 
     fn mix(&self, k: &mut KernelBuilder) {
         let last = self.matrices.columns() / VECTOR_WIDTH - 1;
-        k.repeat(&ACROSS.into(), |k, keys| {
+        unrolled(k, &ACROSS.into(), UNROLL, &mut |k, keys| {
             for query in &self.own {
                 let weights = k.components(&self.weights.at(&[query.slot.clone(), quad(&keys)]));
                 for (key, weight) in weights.iter().enumerate() {

@@ -5,6 +5,7 @@ mod bytes;
 pub mod matmul;
 pub mod one_row;
 pub mod subgroups;
+mod tiles;
 
 use weft_compiler::kernel::{VECTOR_WIDTH, component};
 use weft_compiler::{Dialect, KernelBuilder};
@@ -36,10 +37,16 @@ fn quad(number: impl Into<Index>) -> Index {
     number.into() * VECTOR_WIDTH + component()
 }
 
-/// This lane's row and column, in a group that stands `across` wide. Every four lanes form a square, so that
+/// This lane's row and column, among lanes that stand `down` by `across`. Every four lanes form a square, so that
 /// neighbours share their reads of both factors.
 fn seat(k: &mut KernelBuilder, down: usize, across: usize) -> [Index; 2] {
-    let (square, corner) = (k.lane() / 4, k.lane() % 4);
+    let (square, corner) = (k.lane() % (down * across) / 4, k.lane() % 4);
     let (row, column) = (&square / (across / 2) * 2 + &corner / 2, square % (across / 2) * 2 + corner % 2);
     [k.named(&row, &down.into()), k.named(&column, &across.into())]
+}
+
+/// A loop that does so many of its steps in each trip, where that divides their count.
+fn unrolled(k: &mut KernelBuilder, count: &Dim, each: usize, body: &mut dyn FnMut(&mut KernelBuilder, Index)) {
+    let each = if count.is_multiple_of(each) { each } else { 1 };
+    k.repeat(&(count / each), |k, trip| (0..each).for_each(|number| body(k, &trip * each + number)));
 }

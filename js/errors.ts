@@ -74,7 +74,9 @@ export function abortError(signal?: AbortSignal): WeftError {
 }
 
 export function throwIfAborted(signal: AbortSignal | undefined): void {
-  if (signal?.aborted) throw abortError(signal);
+  if (!signal) return;
+  ensureArgument(signal.addEventListener, "signal must be an AbortSignal, such as a controller's `signal`.");
+  if (signal.aborted) throw abortError(signal);
 }
 
 export function ensureArgument(holds: unknown, message: string): asserts holds {

@@ -2,11 +2,11 @@
 
 export { type Embedder, type EmbedderOptions, embed, loadEmbedder } from "./generate/embedder.js";
 export {
-  type GenerateOptions,
   type Generator,
   loadGenerator,
   type Reply,
   type ReplyStatistics,
 } from "./generate/generator.js";
 export type { RepositoryOptions, RepositorySource } from "./generate/repository.js";
+export type { GenerateOptions } from "./generate/settings.js";
 export type { Message } from "./generate/tokens.js";

@@ -3,4 +3,4 @@
 export { latestOnly } from "./image/live.js";
 export { createImagePipeline, type ImagePipeline, type PipelineOptions, transformImage } from "./image/pipeline.js";
 export type { ImageSource, RawImage } from "./image/sources.js";
-export type { After, Box, Detection, ImageStep, Label, Prediction, ResultOf } from "./image/types.js";
+export type { After, Box, Detection, ImageStep, Prediction, ResultOf } from "./image/types.js";

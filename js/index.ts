@@ -1,8 +1,9 @@
 // The public API of weft-runtime.
 
-export { compareBackends, type Disagreement, loadFastest, type Race } from "./client/backends.js";
 export type { Batch, BatchTensor, Outputs, PendingTensor, SubmitOptions } from "./client/batch.js";
+export { compareBackends, type Disagreement } from "./client/compare.js";
 export type { RuntimeOptions } from "./client/connection.js";
+export { loadFastest, type Race } from "./client/fastest.js";
 export type {
   BlankTensor,
   DispatchOptions,
@@ -24,7 +25,8 @@ export {
   type StepProfile,
 } from "./client/profile.js";
 export { ResidentTensor } from "./client/resident.js";
-export { createRuntime, load, type Runtime, type RuntimeEvent, type SharedOptions } from "./client/runtime.js";
+export { createRuntime, type Runtime, type RuntimeEvent } from "./client/runtime.js";
+export { load, type SharedOptions } from "./client/shared.js";
 export type { Inputs } from "./client/wire.js";
 export { type ErrorCode, WeftError } from "./errors.js";
 /** For the package's other entries, which share this one's state. @internal */
@@ -32,4 +34,4 @@ export * as internal from "./internal.js";
 export type { ModelSource, Progress } from "./sources/source.js";
 export { type CacheEntry, clearCache, listCache } from "./sources/store.js";
 export { type DType, type Layout, type Tensor, type TensorData, type TensorOptions, tensor } from "./tensor.js";
-export type { Backend, Inspection, ModelNode, Port, RuntimeInfo, Stage, Statistics, Tuning } from "./types.js";
+export type { Backend, Inspection, ModelNode, Port, RuntimeInfo, Stage, Statistics, Tier, Tuning } from "./types.js";

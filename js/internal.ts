@@ -1,7 +1,10 @@
 // What the package's other entries use beyond the public API. It may change in any release.
 
+export { isCount } from "./checks.js";
 export { compileModule } from "./client/assets.js";
-export { sharedRuntime } from "./client/runtime.js";
+export { Model } from "./client/model.js";
+export { Runtime } from "./client/runtime.js";
+export { sharedRuntime } from "./client/shared.js";
 export { ensureArgument, hasCode, messageOf, throwIfAborted } from "./errors.js";
 export { builtin, isNode } from "./platform.js";
 export { Refusal } from "./sources/download.js";

@@ -4,16 +4,7 @@
 // the client picks, so calls can be sent without waiting for earlier answers, and an aborted call leaks nothing.
 
 import type { ErrorCode } from "./errors.js";
-import type {
-  Backend,
-  EngineOptions,
-  Inspection,
-  Port,
-  Stage as Printable,
-  RuntimeInfo,
-  Statistics,
-  Tuning,
-} from "./types.js";
+import type { Backend, EngineOptions, Inspection, Port, RuntimeInfo, Stage, Statistics, Tuning } from "./types.js";
 
 export type Handle = number;
 export type Bytes = Uint8Array<ArrayBuffer>;
@@ -49,7 +40,6 @@ export interface LoaderOptions {
   separateDimensions?: boolean;
   outputs?: string[];
   lastOnly?: string[];
-
   tuning?: Tuning;
   operators?: OperatorRequest[];
 }
@@ -95,13 +85,13 @@ export interface RunRequest {
 /** A step of a batch. `release` lists what no later step needs. */
 type StageOf<Kind, Fields> = { kind: Kind; inputs: WireTensor[]; release: Handle[] } & Fields;
 export type KernelStage = StageOf<"kernel", { kernel: Handle; grid: number[] }>;
-export type Stage =
+export type BatchStage =
   | KernelStage
   | StageOf<"model", RunRequest & { model: Handle }>
   | StageOf<"picture", { picture: ImageBitmap | VideoFrame; shape: number[]; handle: Handle }>;
 
 export interface BatchRequest {
-  stages: Stage[];
+  stages: BatchStage[];
   /** Freed at the end, whatever happens. */
   made: Handle[];
   read: Handle[];
@@ -146,7 +136,7 @@ export interface Methods {
   truncate(request: { handle: Handle; as: Handle; length: number }): WireTensor;
   /** Only within one thread. */
   expose(request: { handle: Handle }): { buffer?: object; view?: Uint8Array };
-  explain(request: { model: Handle; stage: Printable }): string;
+  explain(request: { model: Handle; stage: Stage }): string;
   release(request: { handles: Handle[] }): void;
 }
 
@@ -190,7 +180,7 @@ export function buffersOf(tensors: WireTensor[]): ArrayBuffer[] {
   ];
 }
 
-export function transferablesOf(request: BatchRequest | Stage): Transferable[] {
+export function transferablesOf(request: BatchRequest | BatchStage): Transferable[] {
   const stages = "stages" in request ? request.stages : [request];
   const pictures = stages.flatMap((stage) => (stage.kind === "picture" ? stage.picture : []));
   return [...buffersOf(stages.flatMap(({ inputs }) => inputs)), ...pictures];

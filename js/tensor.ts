@@ -1,5 +1,6 @@
 // Tensors as a page sees them: a typed array with a shape and an element type.
 
+import { isShape } from "./checks.js";
 import { ensureArgument, WeftError } from "./errors.js";
 
 /** Each type's array, and how many elements share a byte where they are packed. */
@@ -41,6 +42,8 @@ export interface Tensor<Data extends TensorData = TensorData> {
   readonly layout?: Layout;
 }
 
+export type Tensors = Readonly<Record<string, Tensor>>;
+
 export interface TensorOptions {
   /** Needed where the array alone does not tell: bool, 16-bit floats, packed types, plain numbers for integers. */
   dtype?: DType;
@@ -62,9 +65,10 @@ export function viewAs(dtype: DType, buffer: ArrayBuffer, offset: number, byteLe
 
 /** @internal */
 export function byteLengthOf(dtype: DType, shape: readonly number[]): number {
-  const isSound =
-    Object.hasOwn(DTYPES, dtype) && Array.isArray(shape) && shape.every((size) => Number.isInteger(size) && size >= 0);
-  ensureArgument(isSound, `${dtype} [${shape}] is no type and shape of a tensor.`);
+  ensureArgument(
+    Object.hasOwn(DTYPES, dtype) && isShape(shape),
+    `${dtype} [${shape}] is no type and shape of a tensor.`,
+  );
   const [array, perByte = 1] = DTYPES[dtype];
   return Math.ceil(shape.reduce((bytes, size) => bytes * size, isHalf(dtype) ? 2 : array.BYTES_PER_ELEMENT) / perByte);
 }
@@ -135,7 +139,7 @@ export function tensor(values: TensorValues, shape?: readonly number[], options:
 
   const perByte = DTYPES[dtype][1] ?? 1;
   const sizes = shape ?? [data.length * perByte];
-  if (!Array.isArray(sizes) || !sizes.every((size) => Number.isSafeInteger(size) && size >= 0)) {
+  if (!isShape(sizes)) {
     throw new WeftError("wrong-shape", `A shape is an array of whole numbers, none negative; got [${sizes}].`);
   }
   const length = Math.ceil(sizes.reduce((product, size) => product * size, 1) / perByte);

@@ -2,6 +2,9 @@
 
 export type Backend = "webgpu" | "wasm";
 
+/** The CPU's instruction set. */
+export type Tier = "scalar" | "simd" | "relaxed-simd";
+
 /** A stage of compilation that `model.explain` can print. */
 export type Stage = "graph" | "plan" | "code";
 
@@ -22,7 +25,7 @@ export interface EngineOptions {
   /** The most CPU threads to use. `runtime.info.threads` gives the number in use. */
   threads?: number;
   /** Forces the CPU's instruction set down. */
-  tier?: "scalar" | "simd" | "relaxed-simd";
+  tier?: Tier;
   /** Lets any processor test the tiles that are meant for Arm. @internal */
   tiles?: "arm";
   /** Forces WebGPU limits down, by their WebGPU names. */
@@ -43,7 +46,7 @@ export interface RuntimeInfo {
     features: string[];
     limits: Record<string, number>;
   } | null;
-  tier: string;
+  tier: Tier;
   threads: number;
   /** Why nothing faster is in use. */
   reasons: string[];

@@ -65,17 +65,19 @@ onBothBackends(session, (backend) => {
     assert.deepEqual(wrong, Array(8).fill(0));
   });
 
-  test("channels-last data is transposed on the device", async () => {
+  test("channels-last data is transposed on the device, also once it is resident", async () => {
     const result = await run(async () => {
       const port = ["float32", [1, 2, 1, 3]];
       const model = await runtime.load(
         support.onnx({ nodes: [["Neg", ["x"], ["y"]]], inputs: { x: port }, outputs: { y: port } }),
       );
       const feed = (options) => model.run({ x: weft.tensor([1, 2, 3, 4, 5, 6], [1, 1, 3, 2], options) });
-      return [await support.failure(feed()), [...(await feed({ layout: "nhwc" })).y.data]];
+      const x = await runtime.upload(weft.tensor([1, 2, 3, 4, 5, 6], [1, 1, 3, 2], { layout: "nhwc" }));
+      const results = [await feed({ layout: "nhwc" }), await model.run({ x }), await model.run({ x: await x.read() })];
+      return [await support.failure(feed()), ...results.map(({ y }) => [...y.data])];
     });
     assert.match(result[0], /^wrong-shape: .*layout: "nhwc"/);
-    assert.deepEqual(result[1], [-1, -3, -5, -2, -4, -6]);
+    assert.deepEqual(result.slice(1), Array(3).fill([-1, -3, -5, -2, -4, -6]));
   });
 
   test("each bad file has its own error", async () => {
@@ -214,6 +216,43 @@ onBothBackends(session, (backend) => {
     }, backend);
     assert.equal(result, 42);
   });
+});
+
+test("a transfer empties the caller's arrays at once, with a worker or without", async () => {
+  const outcomes = await run(async () => {
+    const outcomes = [];
+    for (const worker of [true, false]) {
+      const model = await weft.load(support.scaling(2), { worker });
+      const data = new Float32Array(1 << 17).fill(3);
+      const call = model.run({ x: weft.tensor(data) }, { transfer: true });
+      outcomes.push([data.length, (await call).y.data.at(-1)]);
+    }
+    return outcomes;
+  });
+  assert.deepEqual(outcomes, Array(2).fill([0, 6]));
+});
+
+test("a mistaken option is refused by name", async () => {
+  const failures = await run(async () => {
+    const file = support.scaling(2);
+    const model = await weft.load(file);
+    const transferred = new ArrayBuffer(8);
+    transferred.transfer();
+    const attempts = {
+      signal: () => model.run({ x: weft.tensor([1]) }, { signal: new AbortController() }),
+      onProgress: () => weft.load(file, { onProgress: true }),
+      externalData: () => weft.load(file, { externalData: new Map() }),
+      Operator: () => weft.load(file, { operators: { Twiddle: null } }),
+      createRuntime: () => weft.load(file, { device: {} }),
+      transferred: () => weft.load(transferred),
+      GPUDevice: async () => weft.createRuntime({ device: await navigator.gpu.requestAdapter() }),
+      limits: () => weft.createRuntime({ limits: { maxBufferSize: "small" } }),
+      features: () => weft.createRuntime({ features: "subgroups" }),
+      "input name": () => model.runtime.batch().run(model),
+    };
+    return Promise.all(Object.entries(attempts).map(async ([word, work]) => [word, await support.failure(work)]));
+  });
+  for (const [word, failure] of failures) assert.match(failure, new RegExp(`^invalid-argument: .*${word}`));
 });
 
 test('"auto" takes the CPU over a software adapter, and says so', async () => {

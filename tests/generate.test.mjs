@@ -5,6 +5,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { embed, loadGenerator } from "../dist/generate.mjs";
+import { createRuntime } from "../dist/index.mjs";
 import { generated } from "../scripts/lib/python.mjs";
 import { relativeError } from "./support/cases.mjs";
 import { onBothBackends, usePage } from "./support/pages.mjs";
@@ -172,9 +173,37 @@ test("a character that spans tokens arrives whole", async () => {
   assert.ok(pieces.every((piece) => !piece.endsWith("\ufffd")));
 });
 
+test("a generator that is disposed in the middle of a reply leaves nothing on the device", async () => {
+  const runtime = await createRuntime({ threads: 1 });
+  const generator = await loadGenerator(join(decoders, "grouped"), { runtime });
+  const { batch } = runtime;
+  const disposed = new Promise((resolve) => {
+    runtime.batch = () => {
+      queueMicrotask(() => resolve(generator.dispose()));
+      return batch.call(runtime);
+    };
+  });
+  await assert.rejects(generator.generate("Why")[Symbol.asyncIterator]().next(), { code: "disposed" });
+  await disposed;
+  assert.equal((await runtime.statistics()).tensors, 0);
+  await runtime.dispose();
+});
+
+test("a mistaken repository or setting is refused by name", async () => {
+  for (const source of [new Uint8Array(4), [], [null]])
+    await assert.rejects(loadGenerator(source), { code: "invalid-argument", message: /repository/ });
+  const files = ["onnx/model.onnx", "tokenizer.json"].map(
+    (path) => new File([readFileSync(join(decoders, "grouped", path))], path),
+  );
+  const generator = await loadGenerator([...files, new File(["null"], "tokenizer_config.json")]);
+  assert.throws(() => generator.generate("Why", { endTokens: 2 }), { code: "invalid-argument", message: /endTokens/ });
+  await generator.dispose();
+});
+
 test("sentence vectors equal native ONNX Runtime's, in the order of their texts", async () => {
   const { texts, vectors } = expectedIn(sentences);
-  const results = await embed(sentences, texts);
+  // As a framework's reactive array is.
+  const results = await embed(sentences, new Proxy(texts, {}));
   for (const [place, vector] of vectors.entries())
     assert.ok(relativeError(results[place], vector) < 1e-4, texts[place]);
 });

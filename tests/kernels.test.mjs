@@ -254,6 +254,11 @@ test("errors name their cause", async () => {
         () => double.run({ data: Int32Array.of(1) }, { invocations: [1] }),
         () => double.run({ data }, { workgroups: [2 ** 30] }),
         () => double.run({ data }, {}),
+        () => double.profile({ data }),
+        () =>
+          runtime.load(support.scaling(1), {
+            operators: { Mul: { kernel: double, inputs: [], outputs: { data: {} } } },
+          }),
         () => kernel.run(args, { workgroups: [1] }),
         () => kernel.run({ ...args, sizes: Uint32Array.of(1) }, once),
         () => kernel.run({ ...args, sizes: { rows: 1, depth: 1 } }, once),
@@ -277,6 +282,8 @@ test("errors name their cause", async () => {
     /^wrong-type: .*"data".*float32.*int32/,
     /^limit-exceeded: .*maxComputeWorkgroupsPerDimension/,
     /^invalid-argument: .*invocations/,
+    /^invalid-argument: .*invocations/,
+    /^invalid-argument: .*shape of "data"/,
     /^invalid-argument: .*naive, tiled/,
     /^wrong-shape: .*"sizes".* 4 bytes.* 12/,
     /^missing-input: sizes\.columns/,

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { latestOnly, transformImage } from "../dist/image.mjs";
+import { createImagePipeline, latestOnly, transformImage } from "../dist/image.mjs";
 import { generated } from "../scripts/lib/python.mjs";
 import { onBothBackends, usePage } from "./support/pages.mjs";
 import { CASES } from "./support/suite.mjs";
@@ -232,6 +232,20 @@ test("Node decodes files too", async () => {
   for (const entry of cases.filter(({ source }) => typeof source === "string"))
     assertWithinOneLevel(entry, await transformImage(join(folder, entry.source), entry.steps, { layout: "nhwc" }));
   await assert.rejects(transformImage(new Blob(["no picture"]), []), { code: "invalid-image" });
+});
+
+test("a mistaken source or option is refused by name", async () => {
+  const pixel = { data: new Uint8Array(4), width: 1, height: 1 };
+  const attempts = {
+    Blob: () => transformImage(readFileSync(join(folder, "huge.png")), []),
+    typed: () => transformImage({ ...pixel, data: [0, 0, 0, 0] }, []),
+    steps: () => transformImage(pixel, { op: "flip" }),
+    after: () => createImagePipeline({ after: "classify" }),
+    model: () => createImagePipeline({ model: Promise.resolve() }),
+    runtime: () => createImagePipeline({ runtime: Promise.resolve() }),
+  };
+  for (const [word, attempt] of Object.entries(attempts))
+    await assert.rejects(attempt, { code: "invalid-argument", message: new RegExp(word) });
 });
 
 test("stale frames are closed and dropped, not queued", async () => {

@@ -75,6 +75,24 @@ test("metadata, fetches, a given output, overrides, and axes of one name that di
   assert.deepEqual(outcome, { metadata, fetched: ["x"], target: [3, 4], uneven: [2], fixed: "wrong-shape" });
 });
 
+test("a session answers every call while it loads its model again, for axes that differ", async () => {
+  const failures = await run(async () => {
+    const session = await ort.InferenceSession.create(file);
+    const call = (...values) => support.failure(session.run({ a: vector(1), b: vector(...values) }));
+    let isLoading = true;
+    const uneven = call(1, 2).finally(() => {
+      isLoading = false;
+    });
+    const calls = [uneven];
+    while (isLoading) {
+      calls.push(call(1));
+      await scheduler.postTask(() => {});
+    }
+    return [...new Set(await Promise.all(calls))];
+  });
+  assert.deepEqual(failures, ["no failure"]);
+});
+
 test("external data, and options that cannot be honoured", async () => {
   const outcome = await run(async () => {
     const outside = support.dense(1, 2, { external: { location: "w.bin" } });
@@ -123,11 +141,13 @@ test("images to tensors and back", async () => {
   const outcome = await run(async () => {
     const tensor = await ort.Tensor.fromImage(new ImageData(Uint8ClampedArray.of(255, 0, 51, 255, 0, 255, 0, 255), 2));
     const again = await ort.Tensor.fromImage(tensor.toDataURL(), { tensorFormat: "BGR", norm: { mean: 1 } });
-    return [tensor.dims, [...tensor.toImageData().data], [...again.data]];
+    const broken = await support.failure(ort.Tensor.fromImage("data:,text"));
+    return [tensor.dims, [...tensor.toImageData().data], [...again.data], broken.split(":")[0]];
   });
   assert.deepEqual(outcome, [
     [1, 3, 1, 2],
     [255, 0, 51, 255, 0, 255, 0, 255],
     [51, 0, 0, 255, 255, 0],
+    "invalid-image",
   ]);
 });

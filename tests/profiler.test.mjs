@@ -64,6 +64,19 @@ test("every tuning gives the same product, and can be passed to load", async () 
   assert.deepEqual(outcome, [Array(5).fill(true), "invalid-argument"]);
 });
 
+test("disposal waits for a profile or a tuning that is under way", async () => {
+  const failures = await run(async () => {
+    const failures = [];
+    for (const method of ["profile", "tune"]) {
+      const model = await weft.load(support.scaling(2), { backend: "webgpu" });
+      const call = model[method]({ x: weft.tensor([1]) }, { runs: 1 });
+      failures.push(await support.failure(Promise.all([call, model.dispose()])));
+    }
+    return failures;
+  });
+  assert.deepEqual(failures, ["no failure", "no failure"]);
+});
+
 test("loadFastest keeps the back end with the lower time", async () => {
   const { backend, milliseconds } = await run(async () => {
     const { model, milliseconds } = await weft.loadFastest(support.scaling(2), { x: weft.tensor([1]) });

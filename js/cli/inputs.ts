@@ -1,7 +1,7 @@
 // A model's inputs for the commands: from .npy files, or seeded.
 
-import { readFile, stat } from "node:fs/promises";
-import { type DType, type Model, type Tensor, tensor, WeftError } from "../index.js";
+import { type DType, type Model, type Tensor, tensor } from "../index.js";
+import { identity, readWhole } from "./files.js";
 import { decodeNpy } from "./npy.js";
 import { UsageError } from "./terminal.js";
 
@@ -16,18 +16,6 @@ function splitInput(word: string, model: Model): [name: string, path: string] {
   );
 }
 
-async function readInput(path: string): Promise<Tensor> {
-  const bytes = await readFile(path).catch((error: Error) => {
-    throw new WeftError("file-unreadable", `Could not read ${path}: ${error.message}`);
-  });
-  return decodeNpy(bytes, path);
-}
-
-export async function identity(path: string): Promise<string | undefined> {
-  const status = await stat(path).catch(() => undefined);
-  return status && `${status.dev}:${status.ino}`;
-}
-
 export const INPUT_OPTION = { input: { type: "string", short: "i", multiple: true } } as const;
 
 /** `taken` identifies the files. */
@@ -39,7 +27,7 @@ export async function readInputs(
   for (const word of words ?? []) {
     const [name, path] = splitInput(word, model);
     if (inputs.has(name)) throw new UsageError(`Input "${name}" is given twice.`);
-    inputs.set(name, await readInput(path));
+    inputs.set(name, decodeNpy(await readWhole(path), path));
     taken.add(await identity(path));
   }
   return { inputs, taken };
@@ -57,6 +45,7 @@ export function withSeeded(
   model: Model,
   dimensions: Record<string, number>,
 ): Record<string, Tensor> {
+  const fixed = new Map<string | null, number>(Object.entries(dimensions));
   let state = 1;
   const random = () => {
     state = (state * 48271) % 2147483647;
@@ -66,22 +55,14 @@ export function withSeeded(
     if (optional || given.has(name)) return [];
     if (!shape) throw new UsageError(`Input "${name}" declares no shape. Give it with --input.`);
     const sizes = shape.map((size, axis) =>
-      typeof size === "number" ? size : (dimensions[size ?? ""] ?? (axis === 0 ? 1 : USUAL_SIZE)),
+      typeof size === "number" ? size : (fixed.get(size) ?? (axis === 0 ? 1 : USUAL_SIZE)),
     );
-    const element = () =>
-      dtype.includes("float")
-        ? 4 * random() - 2
-        : place === 0 && dtype !== "bool"
-          ? Math.floor(MOST_IDS * random())
-          : 1;
-    return [
-      [
-        name,
-        tensor(Array.from({ length: sizes.reduce((count, size) => count * size, 1) }, element), sizes, {
-          dtype: dtype as DType,
-        }),
-      ],
-    ];
+    const element = () => {
+      if (dtype.includes("float")) return 4 * random() - 2;
+      return place === 0 && dtype !== "bool" ? Math.floor(MOST_IDS * random()) : 1;
+    };
+    const length = sizes.reduce((count, size) => count * size, 1);
+    return [[name, tensor(Array.from({ length }, element), sizes, { dtype: dtype as DType })]];
   });
   return Object.fromEntries([...seeded, ...given]);
 }

@@ -24,7 +24,7 @@ const USAGE = `Usage:
       --weights f16|int8|int4     Store weights in fewer bits
       --external-data             Put weights in OUT.onnx.data, as is done if MODEL has external data
       -i, --input NAME=FILE.npy   To compare the results on. Inputs that are not given are seeded
-  All take --dimension NAME=SIZE, which fixes a symbolic dimension. MODEL is a path, or but for optimize a URL.`;
+  All take --dimension NAME=SIZE, which fixes a symbolic dimension. MODEL is a path; all but optimize also take a URL.`;
 
 async function main([command, ...args]: string[]): Promise<void> {
   await startTools();

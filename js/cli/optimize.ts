@@ -1,11 +1,11 @@
 // `weft optimize`: a simpler and smaller file, and how far its results stray.
 
-import { readFile, rename, rm, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { parseArgs } from "node:util";
 import { Optimiser } from "weft-optimize";
 import { createRuntime, internal, type Model, type Runtime, type Tensor, WeftError } from "../index.js";
-import { INPUT_OPTION, identity, readInputs, withSeeded } from "./inputs.js";
+import { identity, publish, readWhole } from "./files.js";
+import { INPUT_OPTION, readInputs, withSeeded } from "./inputs.js";
 import { DIMENSION_OPTION, onlyModel, parseDimensions, printable, printTable, UsageError } from "./terminal.js";
 
 /** The module has 4 GiB for a model and its rewritten form. */
@@ -19,14 +19,13 @@ async function read(
   path: string,
   dimensions: Record<string, number>,
 ): Promise<{ optimiser: Optimiser; paths: string[]; size: number }> {
-  const [paths, sizes] = [[] as string[], [0]];
+  const paths: string[] = [];
+  let size = 0;
   const contents = async (path: string) => {
-    const bytes = await readFile(path).catch((error: Error) => {
-      throw new WeftError("file-unreadable", `Could not read ${path}: ${error.message}`);
-    });
+    const bytes = await readWhole(path);
     paths.push(path);
-    sizes.push(bytes.length + (sizes.at(-1) ?? 0));
-    if ((sizes.at(-1) ?? 0) > MOST_BYTES)
+    size += bytes.length;
+    if (size > MOST_BYTES)
       throw new WeftError("limit-exceeded", `weft optimize takes models of up to ${megabytes(MOST_BYTES)}.`);
     return bytes;
   };
@@ -38,7 +37,7 @@ async function read(
     WeftError.guard(() => optimiser.provide(location, data));
   }
   for (const [name, size] of Object.entries(dimensions)) WeftError.guard(() => optimiser.fixDimension(name, size));
-  return { optimiser, paths, size: sizes.at(-1) ?? 0 };
+  return { optimiser, paths, size };
 }
 
 async function foldConstants(optimiser: Optimiser, runtime: Runtime): Promise<void> {
@@ -59,13 +58,11 @@ function differenceRow(name: string, before: Tensor, after: Tensor | undefined):
   let [product, first, second, worst] = [0, 0, 0, 0];
   for (const [place, element] of before.data.entries()) {
     const [a, b] = [Number(element), Number(after?.data[place])];
-    if (Number.isFinite(a) || !Object.is(a, b))
-      [product, first, second, worst] = [
-        product + a * b,
-        first + a * a,
-        second + b * b,
-        Math.max(worst, Math.abs(a - b)),
-      ];
+    if (!Number.isFinite(a) && Object.is(a, b)) continue;
+    product += a * b;
+    first += a * a;
+    second += b * b;
+    worst = Math.max(worst, Math.abs(a - b));
   }
   return [
     name,
@@ -97,21 +94,6 @@ async function compare(
   printTable(Object.entries(outcome.before).map(([name, before]) => differenceRow(name, before, after[name])));
 }
 
-/** Each file appears whole or not at all, and the model last. */
-async function publish(files: [path: string, bytes: Uint8Array][]): Promise<void> {
-  const draft = (path: string) => `${path}.${process.pid}.partial`;
-  // An interrupt waits for these few moments, so that it leaves no draft behind.
-  const hold = () => {};
-  process.on("SIGINT", hold);
-  try {
-    for (const [path, bytes] of files) await writeFile(draft(path), bytes, { flag: "wx" });
-    for (const [path] of files) await rename(draft(path), path);
-  } finally {
-    await Promise.all(files.map(([path]) => rm(draft(path), { force: true })));
-    process.off("SIGINT", hold);
-  }
-}
-
 export async function optimize(args: string[]): Promise<void> {
   const flags = {
     ...DIMENSION_OPTION,
@@ -140,17 +122,15 @@ export async function optimize(args: string[]): Promise<void> {
   progress("Folding constants");
   await foldConstants(optimiser, runtime);
   optimiser.simplify();
-  if (weights) progress(`Storing weights as ${weights}`);
-  if (weights) WeftError.guard(() => optimiser.shrink(weights));
+  if (weights) {
+    progress(`Storing weights as ${weights}`);
+    WeftError.guard(() => optimiser.shrink(weights));
+  }
   const [file, data] = [optimiser.write(location), optimiser.externalData()];
 
   progress("Comparing");
-  await compare(
-    original,
-    await runtime.load(file, { externalData: location ? { [location]: data } : {} }),
-    values.input,
-    dimensions,
-  );
+  const optimised = await runtime.load(file, { externalData: location ? { [location]: data } : {} });
+  await compare(original, optimised, values.input, dimensions);
   await publish([...(location ? [[`${out}.data`, data] as [string, Uint8Array]] : []), [out, file]]);
   const total = file.length + data.length;
   console.log(

@@ -4,7 +4,8 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { load, type ResidentTensor, type Tensor } from "../index.js";
-import { INPUT_OPTION, identity, readInputs } from "./inputs.js";
+import { identity } from "./files.js";
+import { INPUT_OPTION, readInputs } from "./inputs.js";
 import { encodeNpy } from "./npy.js";
 import { DIMENSION_OPTION, onlyModel, parseDimensions, printTable } from "./terminal.js";
 
@@ -55,14 +56,11 @@ export async function run(args: string[]): Promise<void> {
   const rows = [];
   for (const [name, output] of Object.entries(outputs as Record<string, ResidentTensor>)) {
     const path = await outputPath(values.out, name, taken);
-    // NumPy has no bfloat16, and float32 holds its values exactly.
     const widened = await output.read();
-    await writeFile(
-      path,
-      encodeNpy(
-        output.dtype === "bfloat16" ? { ...widened, dtype: "float32" } : await output.read({ rawHalves: true }),
-      ),
-    );
+    // NumPy has no bfloat16, and float32 holds its values exactly.
+    const stored: Tensor =
+      output.dtype === "bfloat16" ? { ...widened, dtype: "float32" } : await output.read({ rawHalves: true });
+    await writeFile(path, encodeNpy(stored));
     taken.add(await identity(path));
     rows.push([name, output.dtype, `[${output.shape.join(", ")}]`, summarise(widened), path]);
   }

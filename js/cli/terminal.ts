@@ -25,7 +25,7 @@ export function printable(text: string): string {
 }
 
 export function printTable(rows: string[][]): void {
-  const width = (column: number) => Math.max(...rows.map((row) => row[column]?.length ?? 0));
+  const width = (column: number) => rows.reduce((widest, row) => Math.max(widest, row[column]?.length ?? 0), 0);
   const widths = (rows[0] ?? []).map((_, column) => width(column));
   for (const row of rows)
     console.log(printable(`  ${row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join("  ")}`).trimEnd());

@@ -1,16 +1,20 @@
 // Calls of models and kernels that go to the worker as one message, and wait for the device once.
 
+import { checkNames, checkPriority } from "../checks.js";
 import { ensureArgument, WeftError } from "../errors.js";
-import { type BatchRequest, type Handle, type Stage, transferablesOf, type WireTensor } from "../protocol.js";
+import { type BatchRequest, type BatchStage, type Handle, transferablesOf, type WireTensor } from "../protocol.js";
 import type { Tensor } from "../tensor.js";
 import type { Connection } from "./connection.js";
 import { type DispatchOptions, Kernel, type KernelArgument } from "./kernel.js";
-import { checkNames, Model } from "./model.js";
+import { Model } from "./model.js";
 import { ResidentTensor } from "./resident.js";
-import { fromWire, type Handover, toWire } from "./wire.js";
+import { checkInputs, fromWire, type Handover, toWire } from "./wire.js";
 
 /** A tensor that a batch will compute. It can feed the batch's later calls, and be asked for when it is submitted. */
 export class PendingTensor {
+  // Without a member in its declaration, the type would accept any value.
+  readonly [Symbol.toStringTag] = "PendingTensor";
+
   /** @internal */
   constructor(
     /** @internal */ readonly batch: Batch,
@@ -34,11 +38,11 @@ export type Outputs<Kept extends string = never> = Record<Kept, ResidentTensor> 
 export class Batch {
   /** @internal */
   readonly connection: Connection;
-  readonly #stages: Stage[] = [];
+  readonly #stages: BatchStage[] = [];
   /** Those of the models, which may first have to load again. */
   readonly #preparations: Promise<unknown>[] = [];
   /** For each tensor that the batch makes, the last stage that uses it. */
-  readonly #lastUses = new Map<Handle, Stage | undefined>();
+  readonly #lastUses = new Map<Handle, BatchStage | undefined>();
   #isSubmitted = false;
 
   /** @internal */
@@ -95,10 +99,15 @@ export class Batch {
   addModel(model: Model, inputs: WireTensor[]): Record<string, PendingTensor> {
     const outputs = model.outputs.map(({ name }) => [name, this.#made()] as const);
     const keep = outputs.map(([name, { handle }]) => ({ name, handle }));
-    const stage: Stage = { kind: "model", model: 0, inputs, outputs: [], keep, release: [] };
+    const stage: BatchStage = { kind: "model", model: 0, inputs, outputs: [], keep, release: [] };
     const handle = model.handle();
     if (typeof handle === "number") stage.model = handle;
-    else this.#preparations.push(handle.then((loaded) => Object.assign(stage, { model: loaded })));
+    else {
+      const preparation = handle.then((loaded) => Object.assign(stage, { model: loaded }));
+      // A failure is for `submit` to report, which may come later or never.
+      preparation.catch(() => {});
+      this.#preparations.push(preparation);
+    }
     this.#add(stage);
     return Object.fromEntries(outputs);
   }
@@ -111,7 +120,7 @@ export class Batch {
   ): Promise<{ outputs: Record<string, Tensor | ResidentTensor>; bitmap?: ImageBitmap }> {
     this.#checkOpen();
     checkNames(keep, "keep");
-    ensureArgument(Number.isFinite(priority), `priority must be a number, not ${priority}.`);
+    checkPriority(priority);
     const stray = keep.find((name) => !Object.hasOwn(results, name));
     if (stray !== undefined) throw new WeftError("unknown-output", `There is no result "${stray}" to keep.`);
     const wanted = Object.entries(results).map(([name, result]) => {
@@ -152,20 +161,19 @@ export class Batch {
     ensureArgument(!this.#isSubmitted, "The batch has been submitted. Start another.");
   }
 
-  #made(user?: Stage): PendingTensor {
+  #made(user?: BatchStage): PendingTensor {
     const handle = this.connection.newHandle();
     this.#lastUses.set(handle, user);
     return new PendingTensor(this, handle);
   }
 
   #addModel(model: Model, inputs: Readonly<Record<string, BatchTensor>>): Record<string, PendingTensor> {
-    return this.addModel(
-      model,
-      Object.entries(inputs).map(([name, input]) => this.wire(name, input)),
-    );
+    checkInputs(inputs);
+    const wires = Object.entries(inputs).map(([name, input]) => this.wire(name, input));
+    return this.addModel(model, wires);
   }
 
-  #add(stage: Stage): void {
+  #add(stage: BatchStage): void {
     this.#checkOpen();
     this.#stages.push(stage);
     for (const { handle = 0 } of stage.inputs) if (this.#lastUses.has(handle)) this.#lastUses.set(handle, stage);

@@ -1,6 +1,6 @@
 // One life of a host, seen from the client: calls out, answers in. Handles mean nothing to another connection.
 
-import { abortError, messageOf, WeftError } from "../errors.js";
+import { abortError, messageOf, throwIfAborted, WeftError } from "../errors.js";
 import type { Call, Handle, Method, RequestOf, ResultOf, ToClient, ToHost, WireTensor } from "../protocol.js";
 import { copyOf, keepSpares } from "../spares.js";
 import type { EngineOptions, RuntimeInfo } from "../types.js";
@@ -73,24 +73,23 @@ export class Connection {
     return this.#nextNumber++;
   }
 
-  call<M extends Method>(method: M, request: RequestOf<M>, options: CallOptions = {}): Promise<ResultOf<M>> {
+  async call<M extends Method>(method: M, request: RequestOf<M>, options: CallOptions = {}): Promise<ResultOf<M>> {
     const { signal, priority = 0 } = options;
-    if (this.#closedBy) return Promise.reject(this.#closedBy);
-    if (signal?.aborted) return Promise.reject(abortError(signal));
+    if (this.#closedBy) throw this.#closedBy;
+    throwIfAborted(signal);
     const id = this.#nextNumber++;
-    let abort = () => {};
-    const answer = new Promise<unknown>((resolve, reject) => {
-      this.#send({ kind: "call", id, priority, method, request }, options);
-      this.#pending.set(id, { resolve, reject });
-      this.#transport?.keepAlive?.(true);
-      abort = () => {
-        reject(abortError(signal));
-        this.#post({ kind: "cancel", id });
-      };
-    }) as Promise<ResultOf<M>>;
-    if (!signal) return answer;
-    signal.addEventListener("abort", abort);
-    return answer.finally(() => signal.removeEventListener("abort", abort));
+    this.#send({ kind: "call", id, priority, method, request }, options);
+    this.#transport?.keepAlive?.(true);
+    const abort = () => {
+      this.#pending.get(id)?.reject(abortError(signal));
+      this.#post({ kind: "cancel", id });
+    };
+    signal?.addEventListener("abort", abort);
+    try {
+      return await new Promise((resolve, reject) => this.#pending.set(id, { resolve, reject }));
+    } finally {
+      signal?.removeEventListener("abort", abort);
+    }
   }
 
   /** Frees what a handle names. It passes no waiting call. A host that is gone has nothing left to free. */
@@ -120,18 +119,7 @@ export class Connection {
     this.#pending.clear();
   }
 
-  async #start({
-    worker,
-    assets: folder,
-    backend,
-    powerPreference,
-    threads,
-    tier,
-    tiles,
-    limits,
-    features,
-    device,
-  }: RuntimeOptions) {
+  async #start({ worker, assets: folder, ...given }: RuntimeOptions) {
     const assets = locateAssets(folder);
     this.#transport = connect(assets.worker, this.isLocal ? false : worker, {
       receive: (message) => this.#receive(message),
@@ -139,6 +127,8 @@ export class Connection {
       broken: (reason) => void module.then(() => this.#broken(reason)).catch(() => {}),
     });
     const module = compileModule(assets.module);
+    // A caller's object may hold more, such as a load's options, which cannot be sent.
+    const { backend, powerPreference, threads, tier, tiles, limits, features, device } = given;
     const options = { backend, powerPreference, threads, tier, tiles, limits, features, device };
     this.#post({ kind: "start", build: BUILD_ID, module: await module, options, script: assets.worker.href });
   }

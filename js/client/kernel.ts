@@ -1,7 +1,8 @@
 // A user's own WGSL, as the page holds it.
 
-import type { Shader } from "weft-reflect";
-import { ensureArgument, hasCode, WeftError } from "../errors.js";
+import initialise, { Shader } from "weft-reflect";
+import { checkNames, isRecord, isShape } from "../checks.js";
+import { ensureArgument, hasCode, throwIfAborted, WeftError } from "../errors.js";
 import {
   type Binding,
   type Handle,
@@ -13,7 +14,6 @@ import {
 import { type DType, type Tensor, type TensorData, tensor } from "../tensor.js";
 import { type Batch, type Outputs, PendingTensor, type SubmitOptions } from "./batch.js";
 import type { Connection } from "./connection.js";
-import { checkNames } from "./model.js";
 import { type Profile, type ProfileOptions, profile } from "./profile.js";
 import { ResidentTensor } from "./resident.js";
 import type { Runtime } from "./runtime.js";
@@ -71,13 +71,9 @@ function located(error: unknown, source: string): unknown {
 
 function gridOf({ invocations, workgroups }: DispatchOptions, { workgroupSize }: EntryPoint): number[] {
   const counts = invocations ?? workgroups;
-  const isCount = (count: number) => Number.isInteger(count) && count >= 0 && count < 2 ** 31;
+  const isGrid = isShape(counts) && counts.length >= 1 && counts.length <= 3 && Math.max(...counts) < 2 ** 31;
   ensureArgument(
-    !(invocations && workgroups) &&
-      Array.isArray(counts) &&
-      counts.length >= 1 &&
-      counts.length <= 3 &&
-      counts.every(isCount),
+    isGrid && !(invocations && workgroups),
     "Give either invocations or workgroups, as one to three whole numbers: { invocations: [n] }.",
   );
   return workgroupSize.map((size, axis) => Math.ceil((counts[axis] ?? 1) / (invocations ? size : 1)));
@@ -106,12 +102,14 @@ export class Kernel {
   static async create(runtime: Runtime, source: string, { constants = {}, signal }: KernelOptions): Promise<Kernel> {
     ensureArgument(typeof source === "string", "A kernel's source is a string of WGSL.");
     await runtime.connection().call("requireGpu", null, { signal });
-    const { Shader } = await runtime.reflection();
+    const module = await runtime.module("reflect.wasm", () => new URL("./reflect.wasm", import.meta.url));
+    await initialise({ module_or_path: module });
     let kernel: Kernel | undefined;
     try {
       const started = performance.now();
       kernel = WeftError.guard(() => new Kernel(runtime, source, new Shader(source), constants));
       await kernel.#compile().done;
+      throwIfAborted(signal);
       kernel.#compilation = performance.now() - started;
       return kernel;
     } catch (error) {
@@ -141,7 +139,7 @@ export class Kernel {
   }
 
   /** Runs the kernel many times, and says where the time goes. Each run changes a resident `read_write` argument. */
-  profile(
+  async profile(
     args: Readonly<Record<string, KernelArgument>>,
     options: Omit<KernelRunOptions, "keep"> & ProfileOptions,
   ): Promise<Profile> {
@@ -160,10 +158,10 @@ export class Kernel {
       info: this.runtime.info,
       startup: { ...this.runtime.connection().startup, download: 0, compilation: this.#compilation },
     });
-    return profile({ run: () => this.run(args, options), measure, facts }, options);
+    return profile({ run: () => this.run(args, options), measure, facts }, options ?? {});
   }
 
-  /** Frees it once the calls already made have ended. */
+  /** Frees it once the runs already sent have ended. A profile that is under way fails. */
   async dispose(): Promise<void> {
     const compiled = this.#compiled;
     this.#shader?.free();
@@ -207,10 +205,7 @@ export class Kernel {
 
   /** @internal */
   stage(args: Readonly<Record<string, unknown>>, options: DispatchOptions | undefined, batch: Batch): KernelStage {
-    ensureArgument(
-      typeof args === "object" && args,
-      "A kernel takes an object of arguments, by their names in the WGSL.",
-    );
+    ensureArgument(isRecord(args), "A kernel takes an object of arguments, by their names in the WGSL.");
     const entry = this.entry(options?.entry);
     this.checkKnown(Object.keys(args));
     const inputs = entry.bindings.map((binding) => this.#wire(binding, args[binding.name], batch));
@@ -225,10 +220,7 @@ export class Kernel {
     const { data, shape, dtype: chosen = dtype ?? "uint32", ...others } = Object(given) as Partial<Tensor>;
     if (ArrayBuffer.isView(data) && shape) return batch.wire(name, given as Tensor);
     if (access === "read_write" && Array.isArray(shape) && data === undefined && Object.keys(others).length === 0) {
-      ensureArgument(
-        shape.every((size) => Number.isInteger(size) && size >= 0),
-        `The shape of "${name}" must hold whole numbers.`,
-      );
+      ensureArgument(isShape(shape), `The shape of "${name}" must hold whole numbers.`);
       return { name, dtype: chosen, shape: [...shape] };
     }
     const bytes = this.encode(name, given);

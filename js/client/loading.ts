@@ -1,5 +1,6 @@
 // Streams a model's files into the host's loader, as often as the model has to be loaded.
 
+import { checkCounts, checkNames, isCount, isRecord } from "../checks.js";
 import { ensureArgument, hasCode, messageOf, WeftError } from "../errors.js";
 import type { Bytes, Description, Handle, LoaderOptions } from "../protocol.js";
 import { verified } from "../sources/checksum.js";
@@ -16,7 +17,6 @@ import {
 } from "../sources/source.js";
 import type { Backend, Inspection, Tuning } from "../types.js";
 import type { Connection } from "./connection.js";
-import { checkNames } from "./model.js";
 import { type CustomOperator, describeOperator } from "./operators.js";
 
 export type ExternalData = ModelSource | { source: ModelSource; sha256?: string };
@@ -92,16 +92,9 @@ export class ModelFiles {
     const { sha256, externalData = {}, dimensions, separateDimensions, outputs, tuning, lastOnly } = options;
     const { headers, fetch, retries, cache } = options;
     checkNames(outputs, "outputs");
-    const isCount = (value: number) => Number.isSafeInteger(value) && value >= 0;
+    checkCounts(dimensions, "dimensions");
     ensureArgument(isCount(retries ?? 0), `retries must be a whole number, not ${retries}.`);
-    ensureArgument(
-      Object.values(dimensions ?? {}).every(isCount),
-      "Each of dimensions must be a whole number, not negative.",
-    );
-    ensureArgument(
-      !Array.isArray(externalData),
-      'externalData is an object of sources by location: { "model.data": url }.',
-    );
+    ensureArgument(isRecord(externalData), 'externalData is an object of sources by location: { "model.data": url }.');
     this.#model = resolveSource(source, sha256);
     this.#external = new Map(Object.entries(externalData).map(([location, data]) => [location, externalSource(data)]));
     this.#download = { headers, fetch, retries, cache };

@@ -1,5 +1,6 @@
 // A loaded model, as the page holds it.
 
+import { checkNames, checkPriority } from "../checks.js";
 import { abortError, ensureArgument, hasCode, throwIfAborted, WeftError } from "../errors.js";
 import { buffersOf, type Handle, type Measure, type WireTensor } from "../protocol.js";
 import type { Backend, Port, Stage, Tuning } from "../types.js";
@@ -28,11 +29,6 @@ export interface RunOptions<Kept extends string = never> {
 const TUNINGS: Tuning[] = ["balanced", "unsplit", "small-tiles", "large-tiles"];
 
 const disposed = () => new WeftError("disposed", "The model has been disposed. Load it again.");
-
-export function checkNames(names: readonly string[] | undefined, option: string): void {
-  const areNames = names === undefined || (Array.isArray(names) && names.every((name) => typeof name === "string"));
-  ensureArgument(areNames, `${option} must be an array of names.`);
-}
 
 /** Stops waiting for work that others wait for too. */
 function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
@@ -79,53 +75,19 @@ export class Model {
 
   /** Inputs are read before this returns, so their arrays can be reused at once. Overlapping calls queue. */
   run<Kept extends string = never>(inputs: Inputs, options: RunOptions<Kept> = {}): Promise<Outputs<Kept>> {
-    return this.#track(async () => {
-      const { signal, outputs, keep = [], priority = 0, transfer = false, rawHalves = false } = options;
-      ensureArgument(Number.isFinite(priority), `priority must be a number, not ${priority}.`);
-      checkNames(outputs, "outputs");
-      checkNames(keep, "keep");
-      throwIfAborted(signal);
-      const request = { outputs: outputs && [...outputs], rawHalves };
-
-      const send = async (tensors: WireTensor[]) => {
-        const { connection, handle } = this.#current() ?? (await unlessAborted(this.#reload(), signal));
-        const keeping = new Keeping(connection, keep);
-        const callOptions = { signal, priority, transfer: buffersOf(tensors), tensors };
-        return keeping.results(
-          connection.call("run", { ...request, model: handle, inputs: tensors, keep: keeping.entries }, callOptions),
-        );
-      };
-      const handover = transfer ? "transfer" : this.#current() ? "borrow" : "copy";
-      const results = await send(allToWire(inputs, this.runtime.connection(), handover)).catch((error: unknown) => {
-        const returned = hasCode(error, "device-lost") && returnedInputs.get(error);
-        // Resident inputs went with the device.
-        if (!returned || returned.some(({ handle }) => handle !== undefined)) throw error;
-        return send(returned);
-      });
-      return results as Outputs<Kept>;
-    });
+    return this.#track(() => this.#run(inputs, options)) as Promise<Outputs<Kept>>;
   }
 
   /** Runs the model many times, and says where the time goes. */
   profile(inputs: Inputs, options: ProfileOptions = {}): Promise<Profile> {
-    const { signal } = options;
-    const measure = async (measure: Measure, repeats: number) => {
-      const { connection, handle } = this.#current() ?? (await this.#reload());
-      const request = { model: handle, inputs: allToWire(inputs, connection), measure, repeats };
-      return connection.call("measure", request, { signal, transfer: buffersOf(request.inputs) });
-    };
-    const facts = () => ({
-      info: { ...this.runtime.info, backend: this.backend },
-      startup: { ...this.#compiled.connection.startup, ...this.#compiled.times },
-    });
-    return this.#track(() => profile({ run: () => this.run(inputs, { signal }), measure, facts }, options));
+    return this.#track(() => this.#profile(inputs, options));
   }
 
   /** Times the candidate tiles on this GPU with typical inputs, and keeps the fastest. Store it, for `load`'s `tuning`. */
   tune(inputs: Inputs, { signal, runs = 7 }: Pick<ProfileOptions, "signal" | "runs"> = {}): Promise<Tuning> {
     const retune = async (tuning: Tuning) => {
-      const model = await this.handle();
-      await this.#compiled.connection.call("retune", { model, tuning });
+      const { connection, handle } = this.#current() ?? (await this.#reload());
+      await connection.call("retune", { model: handle, tuning });
       this.#files?.retune(tuning);
     };
     return this.#track(async () => {
@@ -133,7 +95,7 @@ export class Model {
       try {
         for (const tuning of this.backend === "webgpu" ? TUNINGS : []) {
           await retune(tuning);
-          const { gpu, wall } = await this.profile(inputs, { signal, runs, warmup: 1 });
+          const { gpu, wall } = await this.#profile(inputs, { signal, runs, warmup: 1 });
           if ((gpu ?? wall).median < best.time) best = { tuning, time: (gpu ?? wall).median };
         }
       } finally {
@@ -171,6 +133,46 @@ export class Model {
     return this.dispose();
   }
 
+  async #run(inputs: Inputs, options: RunOptions<string>) {
+    const { signal, outputs, keep = [], priority = 0, transfer = false, rawHalves = false } = options;
+    checkPriority(priority);
+    checkNames(outputs, "outputs");
+    checkNames(keep, "keep");
+    throwIfAborted(signal);
+    const request = { outputs: outputs && [...outputs], rawHalves };
+
+    const send = async (tensors: WireTensor[]) => {
+      const { connection, handle } = this.#current() ?? (await unlessAborted(this.#reload(), signal));
+      const keeping = new Keeping(connection, keep);
+      const callOptions = { signal, priority, transfer: buffersOf(tensors), tensors };
+      return keeping.results(
+        connection.call("run", { ...request, model: handle, inputs: tensors, keep: keeping.entries }, callOptions),
+      );
+    };
+    const handover = transfer ? "transfer" : this.#current() ? "borrow" : "copy";
+    return send(allToWire(inputs, this.runtime.connection(), handover)).catch((error: unknown) => {
+      const returned = hasCode(error, "device-lost") && returnedInputs.get(error);
+      // Resident inputs went with the device.
+      if (!returned || returned.some(({ handle }) => handle !== undefined)) throw error;
+      return send(returned);
+    });
+  }
+
+  #profile(inputs: Inputs, options: ProfileOptions): Promise<Profile> {
+    const { signal } = options;
+    const measure = async (measure: Measure, repeats: number) => {
+      const { connection, handle } = this.#current() ?? (await this.#reload());
+      const request = { model: handle, inputs: allToWire(inputs, connection), measure, repeats };
+      return connection.call("measure", request, { signal, transfer: buffersOf(request.inputs) });
+    };
+    const facts = () => ({
+      info: { ...this.runtime.info, backend: this.backend },
+      startup: { ...this.#compiled.connection.startup, ...this.#compiled.times },
+    });
+    return profile({ run: () => this.#run(inputs, { signal }), measure, facts }, options);
+  }
+
+  /** Disposal waits for the work, and so the work's own calls must not come through here. */
   #track<T>(work: () => Promise<T>): Promise<T> {
     if (this.#disposal) return Promise.reject(disposed());
     const call = work();

@@ -1,5 +1,6 @@
 // A user's kernel as an operator of a model.
 
+import { isCount } from "../checks.js";
 import { ensureArgument, WeftError } from "../errors.js";
 import type { Binding, OperatorRequest, WireArgument, WireSize } from "../protocol.js";
 import type { DType } from "../tensor.js";
@@ -24,7 +25,7 @@ export interface CustomOperator {
 }
 
 export function describeOperator(name: string, operator: CustomOperator): OperatorRequest {
-  const { kernel, inputs, outputs, values = {}, sizes = {}, invocations } = operator;
+  const { kernel, inputs, outputs, values = {}, sizes = {}, invocations } = operator ?? {};
   ensureArgument(
     kernel instanceof Kernel && Array.isArray(inputs) && outputs,
     `Operator "${name}" needs a kernel, inputs and outputs.`,
@@ -35,7 +36,7 @@ export function describeOperator(name: string, operator: CustomOperator): Operat
   ensureArgument(unwritten === undefined, `Operator "${name}": output "${unwritten}" must be a read_write binding.`);
 
   const size = (given: Size): WireSize => {
-    if (typeof given === "number" && Number.isInteger(given) && given >= 0 && given < 2 ** 31) return given;
+    if (isCount(given) && given < 2 ** 31) return given;
     const [, source = "", axis] = /^(.*?)(?:\[(\d+)\])?$/.exec(String(given)) ?? [];
     ensureArgument(
       inputs.includes(source),
@@ -43,12 +44,16 @@ export function describeOperator(name: string, operator: CustomOperator): Operat
     );
     return { input: inputs.indexOf(source), axis: axis === undefined ? undefined : Number(axis) };
   };
+  const allSizes = (given: readonly Size[], what: string): WireSize[] => {
+    ensureArgument(Array.isArray(given), `Operator "${name}": ${what} must be an array of sizes.`);
+    return given.map(size);
+  };
   const argument = ({ name: bound, access, dtype }: Binding): WireArgument => {
     const [output, listed] = [outputs[bound], sizes[bound]];
     if (output)
       return {
         output: Object.keys(outputs).indexOf(bound),
-        sizes: output.shape.map(size),
+        sizes: allSizes(output.shape, `the shape of "${bound}"`),
         dtype: output.dtype ?? dtype,
       };
     ensureArgument(
@@ -56,7 +61,7 @@ export function describeOperator(name: string, operator: CustomOperator): Operat
       `Operator "${name}": "${bound}" is read_write, and so must be among its outputs.`,
     );
     if (inputs.includes(bound)) return { input: inputs.indexOf(bound) };
-    if (listed) return { sizes: listed.map(size) };
+    if (listed) return { sizes: allSizes(listed, `"${bound}"`) };
     if (Object.hasOwn(values, bound)) return { bytes: kernel.encode(bound, values[bound]) };
     throw new WeftError("missing-input", `Operator "${name}": give "${bound}" in its inputs, values or sizes.`);
   };
@@ -65,6 +70,6 @@ export function describeOperator(name: string, operator: CustomOperator): Operat
     kernel: handle,
     workgroupSize,
     arguments: bindings.map(argument),
-    invocations: invocations?.map(size),
+    invocations: invocations && allSizes(invocations, "invocations"),
   };
 }

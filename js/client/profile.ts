@@ -1,5 +1,6 @@
 // Repeats a call under the engine's three measures, and summarises the samples.
 
+import { isCount } from "../checks.js";
 import { ensureArgument, hasCode } from "../errors.js";
 import type { Measure, Measurement } from "../protocol.js";
 import type { RuntimeInfo } from "../types.js";
@@ -114,8 +115,8 @@ function summariseSteps(runs: Measurement[]): StepProfile[] {
 }
 
 export async function profile(subject: Subject, { runs = 30, warmup = 3 }: ProfileOptions): Promise<Profile> {
-  ensureArgument(Number.isInteger(runs) && runs >= 1, `runs must be a whole number from 1 up, not ${runs}.`);
-  ensureArgument(Number.isInteger(warmup) && warmup >= 0, `warmup must be a whole number, not ${warmup}.`);
+  ensureArgument(isCount(runs) && runs >= 1, `runs must be a whole number from 1 up, not ${runs}.`);
+  ensureArgument(isCount(warmup), `warmup must be a whole number, not ${warmup}.`);
   let dropped = 0;
   async function sample<T>(count: number, take: () => Promise<T>): Promise<(T & { wall: number })[]> {
     const samples = [];
@@ -172,7 +173,8 @@ export async function profile(subject: Subject, { runs = 30, warmup = 3 }: Profi
 }
 
 /** A profile's steps, end to end, in Chrome's trace format. Perfetto opens it. */
-export function chromeTrace({ steps, environment }: Profile): string {
+export function chromeTrace(report: Profile): string {
+  const { steps, environment } = report;
   let start = 0;
   const traceEvents = steps.map(({ operation, nodes, milliseconds, ...details }) => {
     const event = {

@@ -2,7 +2,7 @@
 
 import { ensureArgument, WeftError } from "../errors.js";
 import type { Handle, WireTensor } from "../protocol.js";
-import { type DType, isHalf, type Tensor, type TensorData, viewAs } from "../tensor.js";
+import { type DType, isHalf, type Layout, type Tensor, type TensorData, viewAs } from "../tensor.js";
 import type { Connection } from "./connection.js";
 import { fromWire } from "./wire.js";
 
@@ -17,6 +17,8 @@ const forgotten = new FinalizationRegistry<Place>(({ connection, handle }) => vo
 export class ResidentTensor {
   readonly shape: readonly number[];
   readonly dtype: DType;
+  /** That of the tensor that was uploaded. */
+  readonly layout: Layout | undefined;
   /** @internal */
   readonly address: number | undefined;
   /** @internal */
@@ -27,10 +29,11 @@ export class ResidentTensor {
   constructor(
     connection: Connection,
     handle: Handle,
-    { shape, dtype, address, leading = 0 }: Omit<WireTensor, "name">,
+    { shape, dtype, layout, address, leading = 0 }: Omit<WireTensor, "name">,
   ) {
     this.shape = shape;
     this.dtype = dtype as DType;
+    this.layout = layout;
     this.address = address;
     this.leading = leading;
     this.#place = { connection, handle };
@@ -41,7 +44,7 @@ export class ResidentTensor {
   async read({ rawHalves = false, signal }: { rawHalves?: boolean; signal?: AbortSignal } = {}): Promise<Tensor> {
     const { connection, handle } = this.place();
     const { tensors } = await connection.call("read", { handle, rawHalves }, { signal });
-    return fromWire(tensors[0] as WireTensor);
+    return { ...fromWire(tensors[0] as WireTensor), ...(this.layout && { layout: this.layout }) };
   }
 
   /** Its `GPUBuffer`, which lives until the tensor is disposed. Only on WebGPU, with a runtime in the calling thread. */

@@ -1,6 +1,6 @@
 // A runtime: one worker with its devices, replaced by a new one when the worker or the GPU is lost.
 
-import * as reflection from "weft-reflect";
+import { checkCounts, checkNames, isCount } from "../checks.js";
 import { ensureArgument, WeftError } from "../errors.js";
 import { buffersOf } from "../protocol.js";
 import type { ModelSource } from "../sources/source.js";
@@ -21,9 +21,8 @@ const CHOICES = {
   tier: ["scalar", "simd", "relaxed-simd"],
 };
 
+/** `GPUBufferUsage.STORAGE | COPY_SRC`; the names do not exist without WebGPU. */
 const STORAGE_AND_SOURCE = 0x84;
-
-let reflectionStart: Promise<unknown> | undefined;
 
 function checkOptions(options: RuntimeOptions): void {
   for (const [name, choices] of Object.entries(CHOICES)) {
@@ -33,11 +32,14 @@ function checkOptions(options: RuntimeOptions): void {
       `Unknown ${name} "${value}". Use ${choices.join(", ")}.`,
     );
   }
-  const { threads = 1, worker = true } = options;
+  const { threads = 1, worker = true, limits, features, device } = options;
+  checkCounts(limits, "limits");
+  checkNames(features, "features");
   ensureArgument(
-    Number.isInteger(threads) && threads >= 1,
-    `threads must be a whole number from 1 up, not ${threads}.`,
+    !device || "createBuffer" in Object(device),
+    "device must be a GPUDevice: await adapter.requestDevice().",
   );
+  ensureArgument(isCount(threads) && threads >= 1, `threads must be a whole number from 1 up, not ${threads}.`);
   ensureArgument(
     ["boolean", "function"].includes(typeof worker),
     "worker must be a boolean or a function that starts one.",
@@ -54,7 +56,15 @@ export class RuntimeEvent extends Event {
   }
 }
 
+type Listening = (
+  type: "devicelost" | "crash",
+  listener: (event: RuntimeEvent) => void,
+  options?: Parameters<EventTarget["addEventListener"]>[2],
+) => void;
+
 export class Runtime extends EventTarget {
+  declare addEventListener: Listening & EventTarget["addEventListener"];
+  declare removeEventListener: Listening & EventTarget["removeEventListener"];
   readonly #options: RuntimeOptions;
   /** The newest is in use; older ones may still be answering calls made before their device was lost. */
   #connections: Connection[] = [];
@@ -160,14 +170,6 @@ export class Runtime extends EventTarget {
     return compileModule(this.locate(name, beside));
   }
 
-  /** @internal */
-  async reflection(): Promise<typeof reflection> {
-    const module = await this.module("reflect.wasm", () => new URL("./reflect.wasm", import.meta.url));
-    reflectionStart ??= reflection.default({ module_or_path: module });
-    await reflectionStart;
-    return reflection;
-  }
-
   /** A live connection, started if there is none. @internal */
   connection(): Connection {
     if (this.#disposed) throw this.#disposed;
@@ -184,34 +186,4 @@ export async function createRuntime(options: RuntimeOptions = {}): Promise<Runti
   const runtime = new Runtime(options);
   await runtime.connection().ready;
   return runtime;
-}
-
-const sharedRuntimes = new Map<string, Runtime>();
-
-/** The options of a load, and of the default runtime that it uses. */
-export type SharedOptions = LoadOptions & Omit<RuntimeOptions, "device">;
-
-/** Equal runtime options share one. @internal */
-export function sharedRuntime({
-  backend = "auto",
-  powerPreference,
-  threads,
-  tier,
-  limits,
-  features,
-  worker,
-  assets,
-}: RuntimeOptions): Runtime {
-  ensureArgument(typeof worker !== "function", "To start the worker yourself, use createRuntime({ worker }).");
-  const options = { backend, powerPreference, threads, tier, limits, features, worker, assets };
-  const key = JSON.stringify(options);
-  const known = sharedRuntimes.get(key);
-  const runtime = known && !known.isDisposed ? known : new Runtime(options);
-  sharedRuntimes.set(key, runtime);
-  return runtime;
-}
-
-/** Loads a model on a default runtime, which starts while the model downloads. */
-export async function load(source: ModelSource, options: SharedOptions = {}): Promise<Model> {
-  return sharedRuntime(options).load(source, options);
 }

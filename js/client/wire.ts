@@ -1,7 +1,8 @@
 // Tensors to and from their form in messages.
 
-import { ensureArgument, WeftError } from "../errors.js";
-import type { Bytes, WireTensor } from "../protocol.js";
+import { isRecord } from "../checks.js";
+import { ensureArgument, messageOf, WeftError } from "../errors.js";
+import { type Bytes, buffersOf, type WireTensor } from "../protocol.js";
 import { copyOf } from "../spares.js";
 import { arrayName, type DType, isHalf, type Tensor, tensor, viewAs } from "../tensor.js";
 import type { Connection } from "./connection.js";
@@ -33,7 +34,7 @@ export function toWire(
   if (input instanceof ResidentTensor) {
     const { connection: owner, handle } = input.place();
     ensureArgument(owner === connection, `input "${name}" is on another runtime. Read it, and pass its data.`);
-    return { name, dtype: input.dtype, shape: [...input.shape], handle };
+    return { name, dtype: input.dtype, shape: [...input.shape], layout: input.layout, handle };
   }
   const { data, shape, dtype, layout } = check(name, input);
   const view = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
@@ -49,10 +50,21 @@ export function toWire(
   };
 }
 
+export function checkInputs(inputs: Readonly<Record<string, unknown>>): void {
+  const areNamed = isRecord(inputs) && !ArrayBuffer.isView(inputs.data);
+  ensureArgument(areNamed, "run takes an object of tensors by input name: run({ name: tensor(data, shape) }).");
+}
+
 export function allToWire(inputs: Inputs, connection: Connection, handover?: Handover): WireTensor[] {
-  const isRecord = Object.prototype.toString.call(inputs) === "[object Object]" && !ArrayBuffer.isView(inputs.data);
-  ensureArgument(isRecord, "run takes an object of tensors by input name: run({ name: tensor(data, shape) }).");
-  return Object.entries(inputs).map(([name, input]) => toWire(name, input, connection, handover));
+  checkInputs(inputs);
+  const tensors = Object.entries(inputs).map(([name, input]) => toWire(name, input, connection, handover));
+  if (handover !== "transfer") return tensors;
+  // No message may follow at once, or ever, and the caller must not go on seeing buffers that become spares.
+  try {
+    return structuredClone(tensors, { transfer: buffersOf(tensors) });
+  } catch (cause) {
+    throw new WeftError("invalid-argument", `An input cannot be transferred: ${messageOf(cause)}`, { cause });
+  }
 }
 
 export function fromWire({ dtype, shape, bytes = new Uint8Array(), widened }: WireTensor): Tensor {

@@ -3,7 +3,8 @@
 import { internal, type Model, type PendingTensor, type Tensor, tensor, WeftError } from "../index.js";
 import { loadGraph } from "../media/graphs.js";
 import { Repository, type RepositoryOptions, type RepositorySource } from "./repository.js";
-import { Tokens, together } from "./tokens.js";
+import { together } from "./together.js";
+import { Tokens } from "./tokens.js";
 
 export interface EmbedderOptions extends RepositoryOptions {
   /** These overrule the repository's configuration. Where it has none, vectors are the mean, normalised. */
@@ -18,10 +19,8 @@ const LEAST_FILL = 0.7;
 const POOLINGS = { mean_tokens: "mean", cls_token: "first", lasttoken: "last", max_tokens: "max" } as const;
 
 async function configuredPooling(repository: Repository): Promise<EmbedderOptions> {
-  const modules = (await repository.json<{ type: string; path: string }[]>("modules.json")) as
-    | { type: string; path: string }[]
-    | undefined;
-  const kinds = Array.isArray(modules) ? modules.map(({ type }) => String(type).split(".").at(-1)) : undefined;
+  const modules = await repository.json<{ type: string }[]>("modules.json");
+  const kinds = Array.isArray(modules) ? modules.map((module) => String(module?.type).split(".").at(-1)) : undefined;
   const config = (await repository.json<Record<string, unknown>>("1_Pooling/config.json")) ?? {};
   const modes = Object.keys(config).filter((name) => name.startsWith("pooling_mode_") && config[name]);
   const pooling = POOLINGS[modes[0]?.replace("pooling_mode_", "") as keyof typeof POOLINGS];
@@ -59,7 +58,7 @@ export class Embedder {
       Array.isArray(texts) && texts.every((text) => typeof text === "string"),
       "embed takes an array of strings.",
     );
-    const encoded = await this.#tokens.call("encode", { texts, longest: this.#longest });
+    const encoded = await this.#tokens.call("encode", { texts: [...texts], longest: this.#longest });
     const waiting = encoded.map((ids, place) => ({ ids, place })).sort((a, b) => b.ids.length - a.ids.length);
     const vectors: Float32Array[] = Array(texts.length);
     for (let first = 0; first < waiting.length; ) {
@@ -67,11 +66,8 @@ export class Embedder {
       const rows = waiting
         .slice(first, first + Math.ceil(BATCH_TOKENS / length))
         .filter(({ ids }, row) => row === 0 || ids.length >= LEAST_FILL * length);
-      const { data } = await this.#run(
-        rows.map(({ ids }) => ids),
-        length,
-        options,
-      );
+      const batch = rows.map(({ ids }) => ids);
+      const { data } = await this.#run(batch, length, options);
       const width = data.length / rows.length;
       for (const [row, { place }] of rows.entries())
         vectors[place] = data.slice(row * width, (row + 1) * width) as Float32Array;
@@ -107,9 +103,8 @@ export class Embedder {
     );
     const batch = this.model.runtime.batch();
     const [states] = Object.values(batch.run(this.model, Object.fromEntries(inputs)));
-    return (
-      await batch.submit(batch.run(this.#pooler, { states: states as PendingTensor, mask: filled(isToken) }), options)
-    ).vectors as Tensor;
+    const pooled = batch.run(this.#pooler, { states: states as PendingTensor, mask: filled(isToken) });
+    return (await batch.submit(pooled, options)).vectors as Tensor;
   }
 }
 
@@ -118,7 +113,7 @@ export async function loadEmbedder(source: RepositorySource, options: EmbedderOp
   const [model, tokens, configured, sentence, config] = await together(
     repository.model(["onnx/model.onnx", "model.onnx"], {}),
     Tokens.open(repository),
-    options.pooling ? Promise.resolve({} as EmbedderOptions) : configuredPooling(repository),
+    options.pooling ? options : configuredPooling(repository),
     repository.json<{ max_seq_length: number }>("sentence_bert_config.json"),
     repository.json<{ max_position_embeddings: number }>("config.json"),
   );
@@ -127,7 +122,7 @@ export async function loadEmbedder(source: RepositorySource, options: EmbedderOp
     media.poolingGraph({ pooling, normalise, dtype: model.outputs[0]?.dtype }),
   );
   const limits = [sentence?.max_seq_length, tokens.config.model_max_length, config?.max_position_embeddings];
-  const parts = await together(Promise.resolve(model), Promise.resolve(tokens), pooler);
+  const parts = await together(model, tokens, pooler);
   return new Embedder(...parts, Math.min(...limits.filter((limit) => typeof limit === "number")));
 }
 

@@ -4,26 +4,9 @@ import { internal, type Model, ResidentTensor, tensor, WeftError } from "../inde
 import { Graphs, loadGraph } from "../media/graphs.js";
 import { Decoder, type Sampler } from "./decoder.js";
 import { Repository, type RepositoryOptions, type RepositorySource } from "./repository.js";
-import { type Message, Tokens, together } from "./tokens.js";
-
-/** Sampling settings default to the repository's `generation_config.json`. */
-export interface GenerateOptions {
-  /** The default is 256. */
-  maxTokens?: number;
-  /** The reply ends before the first of these. */
-  stop?: readonly string[];
-  /** The tokens that end a reply; the repository's by default. */
-  endTokens?: readonly number[];
-  /** 0 always takes the likeliest token. */
-  temperature?: number;
-  /** 0 for no limit. */
-  topK?: number;
-  topP?: number;
-  repetitionPenalty?: number;
-  /** The same seed, prompt and settings give the same reply. */
-  seed?: number;
-  signal?: AbortSignal;
-}
+import { type Config, type GenerateOptions, type Settings, settingsOf } from "./settings.js";
+import { together } from "./together.js";
+import { type Message, Tokens } from "./tokens.js";
 
 export interface ReplyStatistics {
   promptTokens: number;
@@ -45,20 +28,6 @@ export interface Reply extends AsyncIterable<string> {
 }
 
 type Progress = { -readonly [Field in Exclude<keyof Reply, symbol | "tokens">]: Reply[Field] } & { tokens: number[] };
-
-type Config = Record<
-  | "vocab_size"
-  | "max_position_embeddings"
-  | "n_positions"
-  | "head_dim"
-  | "hidden_size"
-  | "num_attention_heads"
-  | "temperature"
-  | "top_k"
-  | "top_p"
-  | "repetition_penalty",
-  number
-> & { eos_token_id: number | number[]; do_sample: boolean };
 
 /** The tokens that a GPU draws for each readback. More hide more of its wait, but come in larger bursts. */
 const TOKENS_PER_READBACK = 8;
@@ -110,7 +79,7 @@ export class Generator {
     const progress: Progress = { text: "", tokens: [], ending: undefined, statistics: undefined };
     const stream = this.#stream(
       isChat ? prompt.map(({ role, content }) => ({ role, content })) : prompt,
-      this.#settings(options),
+      settingsOf(options, this.#config),
       progress,
     );
     return Object.assign(progress, { [Symbol.asyncIterator]: () => stream });
@@ -118,49 +87,16 @@ export class Generator {
 
   async dispose(): Promise<void> {
     this.#tokens.dispose();
-    await Promise.all([this.#decoder.dispose(), this.#samplers.dispose()]);
+    // A batch that is under way would otherwise leave a new cache behind. No other starts without a sampler.
+    await Promise.all([this.#samplers.dispose(), this.#turn]);
+    await this.#decoder.dispose();
   }
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.dispose();
   }
 
-  #settings(options: GenerateOptions) {
-    const config = this.#config;
-    const samples = config.do_sample || options.topK !== undefined || options.topP !== undefined;
-    const { maxTokens = 256, stop = [], endTokens = [config.eos_token_id ?? []].flat(), signal } = options;
-    const {
-      temperature = samples ? (config.temperature ?? 1) : 0,
-      topK = config.top_k ?? 50,
-      topP = config.top_p ?? 1,
-    } = options;
-    const { repetitionPenalty = config.repetition_penalty ?? 1, seed = Math.floor(Math.random() * 2 ** 32) } = options;
-    internal.ensureArgument(
-      [maxTokens - 1, topK, seed].every((count) => Number.isSafeInteger(count) && count >= 0),
-      "maxTokens, topK and seed must be whole numbers, and maxTokens at least 1.",
-    );
-    const areSound =
-      [temperature, repetitionPenalty].every(Number.isFinite) &&
-      temperature >= 0 &&
-      repetitionPenalty > 0 &&
-      topP > 0 &&
-      topP <= 1;
-    internal.ensureArgument(
-      areSound,
-      "temperature must be at least 0, repetitionPenalty above 0, and topP above 0 and at most 1.",
-    );
-    internal.ensureArgument(
-      Array.isArray(stop) && stop.every((text) => text && typeof text === "string"),
-      "stop must be an array of strings, none empty.",
-    );
-    return { maxTokens, stop, endTokens, temperature, topK, topP, repetitionPenalty, seed, signal };
-  }
-
-  async *#stream(
-    prompt: string | readonly Message[],
-    settings: Required<Omit<GenerateOptions, "signal">> & GenerateOptions,
-    progress: Progress,
-  ) {
+  async *#stream(prompt: string | readonly Message[], settings: Settings, progress: Progress) {
     const ids =
       typeof prompt === "string"
         ? ((await this.#tokens.call("encode", { texts: [prompt] }))[0] ?? [])
@@ -199,11 +135,7 @@ export class Generator {
   }
 
   /** Holds the cache only while a batch runs, so a reply that is left unread blocks no other. */
-  async *#draw(
-    prompt: number[],
-    settings: Required<Omit<GenerateOptions, "signal">> & GenerateOptions,
-    progress: Progress,
-  ) {
+  async *#draw(prompt: number[], settings: Settings, progress: Progress) {
     const { temperature, topK, topP, repetitionPenalty, seed, signal } = settings;
     const declared = this.model.outputs.find(({ name }) => name === "logits")?.shape?.[2];
     const vocabulary = typeof declared === "number" ? declared : (this.#config.vocab_size ?? 0);
@@ -277,5 +209,5 @@ export async function loadGenerator(source: RepositorySource, options: Repositor
     repository.json<Config>("generation_config.json"),
   );
   const make = async () => new Generator(model, tokens, Object.assign({}, ...configs));
-  return (await together(make(), Promise.resolve(model), Promise.resolve(tokens)))[0];
+  return (await together(make(), model, tokens))[0];
 }

@@ -9,11 +9,12 @@ import {
   type SharedOptions,
   WeftError,
 } from "../index.js";
+import { checkRuntime } from "../media/graphs.js";
 
 /** A Hugging Face name such as "Xenova/all-MiniLM-L6-v2"; a folder's URL or path, such as "./model"; or its files. */
 export type RepositorySource = string | URL | Iterable<File>;
 
-export interface RepositoryOptions extends Omit<SharedOptions, "outputs" | "lastOnly"> {
+export interface RepositoryOptions extends Omit<SharedOptions, "outputs"> {
   /** The model within the repository, such as "onnx/model_fp16.onnx". */
   file?: string;
   /** For a name: the branch or commit, and the hub's address. */
@@ -24,8 +25,13 @@ export interface RepositoryOptions extends Omit<SharedOptions, "outputs" | "last
 
 const HUB = "https://huggingface.co";
 
-function filesByPath(files: Iterable<File>): Map<string, File> {
-  return new Map(Array.from(files, (file) => [file.webkitRelativePath?.replace(/^[^/]*\//, "") || file.name, file]));
+function filesByPath(source: Iterable<File>): Map<string, File> {
+  const files = Array.from(source ?? []);
+  internal.ensureArgument(
+    files.length > 0 && files.every((file) => typeof file?.name === "string"),
+    "A repository is a name, a folder's URL, or a list of that folder's files.",
+  );
+  return new Map(files.map((file) => [file.webkitRelativePath?.replace(/^[^/]*\//, "") || file.name, file]));
 }
 
 export class Repository {
@@ -35,19 +41,16 @@ export class Repository {
 
   constructor(source: RepositorySource, options: RepositoryOptions) {
     const { hub = HUB, revision = "main", runtime = internal.sharedRuntime(options as RuntimeOptions) } = options;
+    checkRuntime(runtime);
     this.runtime = runtime;
     this.#options = options;
     if (typeof source === "string" || source instanceof URL) {
       const isName = typeof source === "string" && /^\w[\w.-]*\/\w[\w.-]*$/.test(source);
       this.#place = internal.resolveLocation(
-        isName ? `${hub}/${source}/resolve/${encodeURIComponent(revision)}` : source,
+        isName ? `${hub.replace(/\/$/, "")}/${source}/resolve/${encodeURIComponent(revision)}` : source,
       );
       this.#place.pathname = this.#place.pathname.replace(/\/?$/, "/");
     } else {
-      internal.ensureArgument(
-        typeof source?.[Symbol.iterator] === "function",
-        "A repository is a name, a folder's URL, or a list of files.",
-      );
       this.#place = filesByPath(source);
     }
   }
@@ -68,7 +71,7 @@ export class Repository {
   async json<Contents>(path: string): Promise<Partial<Contents> | undefined> {
     const text = await (await this.optional(path))?.text();
     try {
-      return text === undefined ? undefined : JSON.parse(text);
+      return JSON.parse(text ?? "null") ?? undefined;
     } catch (cause) {
       throw new WeftError("invalid-model", `${path} is not JSON: ${internal.messageOf(cause)}`, { cause });
     }

@@ -94,15 +94,3 @@ export class Tokens {
     this.#pending.clear();
   }
 }
-
-/** Loads side by side. If any part fails, frees the others. */
-export async function together<Parts extends unknown[]>(
-  ...loads: { [Place in keyof Parts]: Promise<Parts[Place]> }
-): Promise<Parts> {
-  const outcomes = await Promise.allSettled(loads);
-  const parts = outcomes.map((outcome) => (outcome.status === "fulfilled" ? outcome.value : undefined));
-  const failure = outcomes.find((outcome) => outcome.status === "rejected");
-  if (!failure) return parts as Parts;
-  for (const part of parts as Partial<Tokens>[]) if (typeof part?.dispose === "function") await part.dispose();
-  throw failure.reason;
-}

@@ -18,15 +18,13 @@ import { ThreadPool } from "./threads.js";
 /** The longest that a backlog of short calls keeps the host from hearing an abort or a more urgent call. */
 const SLICE_MILLISECONDS = 10;
 
+/** Calls that follow each other this closely are a tight loop. */
 const LINGER_MILLISECONDS = 2;
 
 /** A smaller buffer is quicker to allocate than to send back. */
 const SMALLEST_SPARE = 1 << 18;
 
 type Waiting = Call & { arrived: number };
-
-/** Hosts in one thread share the bindings, and so one instance of the module. */
-let instance: Promise<unknown> | undefined;
 
 function toFailure(error: unknown): Failure {
   const code = (error as { code?: unknown } | null)?.code;
@@ -77,8 +75,8 @@ export class Host {
         const message = `worker.js is from build ${BUILD_ID} of Weft, but the script is from ${build}. Deploy them together and clear stale caches.`;
         throw new WeftError("build-mismatch", message);
       }
-      instance ??= bindings.default({ module_or_path: module });
-      await instance;
+      // Hosts in one thread share the bindings, which make one instance of the module.
+      await bindings.default({ module_or_path: module });
       const started = performance.now();
       const engine = await bindings.Engine.create(options, new ThreadPool(new URL(script)));
       this.#objects = new Objects(engine, () => this.#pause());

@@ -2,7 +2,7 @@
 
 import * as bindings from "weft-bindings";
 import { WeftError } from "../errors.js";
-import type { Handle, Method, RequestOf, ResultOf, RunRequest, Stage, WireTensor } from "../protocol.js";
+import type { BatchStage, Handle, Method, RequestOf, ResultOf, RunRequest, WireTensor } from "../protocol.js";
 import { isHalf } from "../tensor.js";
 import { copyFromPicture, toBitmap } from "./pictures.js";
 
@@ -157,7 +157,7 @@ export class Objects implements Handlers {
     this.#engine.free();
   }
 
-  async #runStage(stage: Stage, textures: GPUTexture[]): Promise<void> {
+  async #runStage(stage: BatchStage, textures: GPUTexture[]): Promise<void> {
     if (stage.kind === "kernel") {
       await this.#get(stage.kernel, bindings.Kernel).run(narrowed(stage), this.#pause);
     } else if (stage.kind === "model") {

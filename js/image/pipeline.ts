@@ -30,7 +30,7 @@ export interface PipelineOptions<Step extends After | undefined = undefined> {
   /** The model's other inputs, given the size of the image that it gets. */
   inputs?: (size: { width: number; height: number }) => Inputs;
   after?: Step;
-  /** The model's by default. */
+  /** Where the steps run if there is no model. */
   runtime?: Runtime;
 }
 
@@ -41,6 +41,8 @@ interface Prepared {
 }
 
 type Tensors = Record<string, PendingTensor | undefined>;
+
+const isStep = (step: { op?: unknown }) => typeof step?.op === "string";
 
 function predictions(
   { scores, classes }: Record<string, Tensor>,
@@ -82,7 +84,7 @@ export class ImagePipeline<Step extends After | undefined = undefined> {
   /** @internal */
   constructor(runtime: Runtime, options: PipelineOptions<Step>) {
     this.runtime = runtime;
-    this.#options = { ...options, steps: structuredClone(options.steps) };
+    this.#options = { ...options, steps: options.steps?.map((step) => ({ ...step })) };
   }
 
   /** The first image of each size compiles the steps for it. Leave raw bytes unchanged until the call ends. */
@@ -125,15 +127,9 @@ export class ImagePipeline<Step extends After | undefined = undefined> {
         ? batch.wire("pixels", batch.picture(pixels.picture, shape))
         : batch.wire("pixels", tensor(pixels.data, shape), pixels.isOwn ? "transfer" : "borrow");
     const { image } = batch.addModel(graph, [wire]);
-    return [
-      batch,
-      model
-        ? batch.run(model, {
-            ...inputs?.({ width: steps.width, height: steps.height }),
-            [input]: image as PendingTensor,
-          })
-        : { image },
-    ];
+    if (!model) return [batch, { image }];
+    const others = inputs?.({ width: steps.width, height: steps.height });
+    return [batch, batch.run(model, { ...others, [input]: image as PendingTensor })];
   }
 
   async #run(pixels: Pixels, prepared: Prepared, options: SubmitOptions<string>): Promise<unknown> {
@@ -158,10 +154,8 @@ export class ImagePipeline<Step extends After | undefined = undefined> {
     const make = () => loadGraph(this.runtime, (media) => media.resultGraph({ ...after, dtype, alignment }));
     return this.#after.use(alignment, make, async (graph) => {
       const [batch, outputs] = this.#begin(pixels, prepared);
-      const results = batch.run(graph, { output: outputs[name], ...(boxes && { boxes: outputs[boxes] }) } as Record<
-        string,
-        PendingTensor
-      >);
+      const inputs: Tensors = { output: outputs[name], ...(boxes && { boxes: outputs[boxes] }) };
+      const results = batch.run(graph, inputs as Record<string, PendingTensor>);
       if (after.op === "picture") return this.#picture(batch, results, after.canvas, options);
       const found = await batch.submit(results, options);
       if (after.op === "segment") return found.mask;
@@ -192,9 +186,16 @@ export class ImagePipeline<Step extends After | undefined = undefined> {
 }
 
 export async function createImagePipeline<const Step extends After | undefined = undefined>(
-  options: PipelineOptions<Step>,
+  options: PipelineOptions<Step> = {},
 ): Promise<ImagePipeline<Step>> {
-  return new ImagePipeline(await started(options.model?.runtime ?? options.runtime), options);
+  const { steps = [], after, model, runtime } = options;
+  internal.ensureArgument(
+    Array.isArray(steps) && steps.every(isStep),
+    'steps must be an array of steps: [{ op: "flip" }].',
+  );
+  internal.ensureArgument(after === undefined || isStep(after), 'after must be one step: { op: "classify" }.');
+  internal.ensureArgument(!model || model instanceof internal.Model, "model must be a model: await load(url).");
+  return new ImagePipeline(await started(model?.runtime ?? runtime), options);
 }
 
 /** Takes one image through some steps. For more than one, a pipeline compiles them only once. */

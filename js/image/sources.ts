@@ -128,11 +128,11 @@ export async function readPixels(
 ): Promise<Pixels> {
   if (typeof source === "string" || source instanceof URL)
     return readPixels(await internal.readBlob(source, { signal }), backend, signal);
+  if (ArrayBuffer.isView((source as RawImage)?.data)) return fromRaw(source as RawImage, false);
   internal.ensureArgument(
-    typeof source === "object" && source,
-    "An image is a picture, an element, a Blob, a URL or { data, width, height }.",
+    internal.isNode ? source instanceof Blob : typeof source === "object" && source && !ArrayBuffer.isView(source),
+    "An image is a picture, an element, a URL, a Blob, or { data, width, height } with typed data. Wrap a file's bytes in a Blob.",
   );
-  if ("data" in source && ArrayBuffer.isView(source.data)) return fromRaw(source, false);
   if (internal.isNode) return decodeInNode(source as Blob);
 
   // Like Pillow, it leaves a colour profile unapplied.

@@ -67,12 +67,10 @@ export type After = { output?: string } & (
     }
 );
 
-export interface Label {
+export interface Prediction {
+  /** The class's number. */
   index: number;
   label: string | undefined;
-}
-
-export interface Prediction extends Label {
   score: number;
 }
 

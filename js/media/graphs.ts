@@ -6,17 +6,19 @@ import { internal, type Model, type Runtime, WeftError } from "../index.js";
 /** A page that sees many sizes of image keeps the graphs of the latest. */
 const MOST_GRAPHS = 8;
 
-let start: Promise<unknown> | undefined;
-
 export async function loadMedia(runtime: Runtime): Promise<typeof media> {
   const module = await runtime.module("media.wasm", () => new URL("./media.wasm", import.meta.url));
-  start ??= media.default({ module_or_path: module });
-  await start;
+  await media.default({ module_or_path: module });
   return media;
+}
+
+export function checkRuntime(runtime: Runtime): void {
+  internal.ensureArgument(runtime instanceof internal.Runtime, "runtime must be a runtime: await createRuntime().");
 }
 
 /** The given runtime, or else the default one, once it has started. */
 export async function started(runtime = internal.sharedRuntime({})): Promise<Runtime> {
+  checkRuntime(runtime);
   await runtime.connection().ready;
   return runtime;
 }

@@ -45,7 +45,13 @@ function eachElement(
 export async function fromImage(picture: Picture, options: ImageOptions): Promise<[Float32Array, number[]]> {
   if (options.dataType === "uint8")
     throw new WeftError("unsupported", "fromImage gives float32. For bytes, use weft-runtime/image.");
-  const bitmap = await createImageBitmap(typeof picture === "string" ? await internal.readBlob(picture, {}) : picture);
+  if (internal.isNode)
+    throw new WeftError("unsupported", "fromImage needs a browser. In Node, use weft-runtime/image.");
+  const source = typeof picture === "string" ? await internal.readBlob(picture, {}) : picture;
+  const bitmap = await createImageBitmap(source).catch((cause: unknown) => {
+    const message = `The image could not be decoded (${internal.messageOf(cause)}). Check that it is whole.`;
+    throw new WeftError("invalid-image", message, { cause });
+  });
   const {
     resizedWidth: width = bitmap.width,
     resizedHeight: height = bitmap.height,

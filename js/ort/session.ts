@@ -106,24 +106,25 @@ export class InferenceSession {
   readonly outputNames: readonly string[];
   readonly inputMetadata: readonly ValueMetadata[];
   readonly outputMetadata: readonly ValueMetadata[];
-  /** The Weft model behind this session. */
-  model: Model;
+  private current: Model;
   private readonly kept: string[];
   private readonly caches = new Caches();
-  private readonly loosened: () => Promise<Model>;
+  private readonly loadLoose: () => Promise<Model>;
+  private loosening: Promise<void> | undefined;
 
-  private constructor(model: Model, kept: string[], loosen: () => Promise<Model>) {
-    let loose: Promise<Model> | undefined;
-    this.model = model;
+  private constructor(model: Model, kept: string[], loadLoose: () => Promise<Model>) {
+    this.current = model;
     this.kept = kept;
-    this.loosened = () => {
-      loose ??= loosen().finally(() => model.dispose());
-      return loose;
-    };
+    this.loadLoose = loadLoose;
     this.inputMetadata = model.inputs.filter(({ optional }) => !optional).map(metadata);
     this.outputMetadata = model.outputs.map(metadata);
     this.inputNames = this.inputMetadata.map(({ name }) => name);
     this.outputNames = this.outputMetadata.map(({ name }) => name);
+  }
+
+  /** The Weft model behind this session. */
+  get model(): Model {
+    return this.current;
   }
 
   static create(source: ModelSource, options?: SessionOptions): Promise<InferenceSession>;
@@ -208,7 +209,8 @@ export class InferenceSession {
       return await this.model.run(Object.fromEntries(inputs), options).catch(async (error: unknown) => {
         // onnxruntime-web lets axes of one name differ, and exports rely on that.
         if (!internal.hasCode(error, "wrong-shape") || !error.message.includes("separateDimensions")) throw error;
-        this.model = await this.loosened();
+        this.loosening ??= this.loosen();
+        await this.loosening;
         return this.model.run(Object.fromEntries(inputs), options);
       });
     } finally {
@@ -216,9 +218,19 @@ export class InferenceSession {
     }
   }
 
-  release(): Promise<void> {
+  /** The old model serves other calls until the new one is there, and goes on doing so if that fails to load. */
+  private async loosen(): Promise<void> {
+    const strict = this.current;
+    this.current = await this.loadLoose();
+    void strict.dispose();
+  }
+
+  async release(): Promise<void> {
     this.caches.release();
-    return this.model.dispose();
+    // A call that is still under way must not load another model.
+    this.loosening ??= Promise.resolve();
+    await this.loosening.catch(() => {});
+    await this.model.dispose();
   }
 }
 

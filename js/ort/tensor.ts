@@ -27,12 +27,17 @@ function asHalves(values: Values): Values {
   throw new WeftError("wrong-type", "Without Float16Array, float16 data must be a Uint16Array of its bits.");
 }
 
-/** An output that was kept, or a buffer of the caller's. */
-interface OnDevice {
-  resident?: ResidentTensor;
-  buffer?: object;
+interface GpuBufferOptions {
+  dataType?: DType;
+  dims: readonly number[];
   download?(): Promise<TensorData>;
   dispose?(): void;
+}
+
+/** An output that was kept, or a buffer of the caller's. */
+interface OnDevice extends Pick<GpuBufferOptions, "download" | "dispose"> {
+  resident?: ResidentTensor;
+  buffer?: object;
 }
 
 /** Data on the CPU that has not been copied out of the engine. */
@@ -83,15 +88,9 @@ export class Tensor {
   }
 
   /** The buffer must be on the device that `env.webgpu.device` was set to. */
-  static fromGpuBuffer(
-    buffer: object,
-    options: { dataType?: DType; dims: readonly number[] } & Pick<OnDevice, "download" | "dispose">,
-  ): Tensor {
-    return placed(options.dataType ?? "float32", options.dims, {
-      buffer,
-      download: options.download,
-      dispose: options.dispose,
-    });
+  static fromGpuBuffer(buffer: object, options: GpuBufferOptions): Tensor {
+    const { dataType = "float32", dims, download, dispose } = options;
+    return placed(dataType, dims, { buffer, download, dispose });
   }
 
   get data(): TensorData {

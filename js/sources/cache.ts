@@ -27,8 +27,7 @@ async function* readStored(name: string, stored: StoredFile, { signal, onProgres
 }
 
 function fromStore(name: string, stored: StoredFile, options: Options): OpenFile {
-  const { size, version } = stored.record;
-  return { size, version, chunks: readStored(name, stored, options), close: async () => {} };
+  return { version: stored.record.version, chunks: readStored(name, stored, options), close: async () => {} };
 }
 
 function storing(file: OpenFile, url: URL, sha256: string | undefined): OpenFile {

@@ -174,7 +174,6 @@ export async function download(name: string, url: URL, options: Options): Promis
   try {
     const response = await transfer.request(0);
     return {
-      size: response.type === "cors" ? undefined : lengthOf(response),
       version: versionOf(response),
       chunks: refusingPages(name, response, gather(transfer.pieces(response))),
       close: transfer.close,

@@ -1,6 +1,6 @@
 // Opens a source of any kind. Local ones are read here; a URL goes to the download or the cache.
 
-import { messageOf, throwIfAborted, WeftError } from "../errors.js";
+import { ensureArgument, messageOf, throwIfAborted, WeftError } from "../errors.js";
 import { builtin, isNode } from "../platform.js";
 import type { Bytes } from "../protocol.js";
 import { blank, copyOf } from "../spares.js";
@@ -40,7 +40,7 @@ async function* slices(name: string, size: number, slice: Slice, { signal, onPro
 }
 
 function openMemory(name: string, size: number, slice: Slice, options: ReadOptions): OpenFile {
-  return { size, version: String(size), chunks: slices(name, size, slice, options), close: async () => {} };
+  return { version: String(size), chunks: slices(name, size, slice, options), close: async () => {} };
 }
 
 async function openPath(name: string, url: URL, options: ReadOptions): Promise<OpenFile> {
@@ -55,7 +55,7 @@ async function openPath(name: string, url: URL, options: ReadOptions): Promise<O
     };
     const { size, mtimeMs } = status;
     const close = () => file.close().catch(() => {});
-    return { size, version: `${size} ${mtimeMs}`, chunks: slices(name, size, slice, options), close };
+    return { version: `${size} ${mtimeMs}`, chunks: slices(name, size, slice, options), close };
   } catch (cause) {
     throw unreadable(name, cause);
   }
@@ -63,6 +63,8 @@ async function openPath(name: string, url: URL, options: ReadOptions): Promise<O
 
 export async function openSource(source: Source, options: DownloadOptions & ReadOptions): Promise<OpenFile> {
   const { name, content } = source;
+  for (const option of ["onProgress", "fetch"] as const)
+    ensureArgument(!options[option] || typeof options[option] === "function", `${option} must be a function.`);
   throwIfAborted(options.signal);
   if (content instanceof Uint8Array)
     return openMemory(name, content.length, (start, end) => copyOf(content.subarray(start, end)), options);

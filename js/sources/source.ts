@@ -1,6 +1,6 @@
 // Where a file comes from, and the form in which any file is read.
 
-import { ensureArgument, WeftError } from "../errors.js";
+import { ensureArgument, messageOf, WeftError } from "../errors.js";
 import { builtin, isNode } from "../platform.js";
 import type { Bytes } from "../protocol.js";
 
@@ -36,8 +36,6 @@ export interface Source {
 }
 
 export interface OpenFile {
-  /** The exact length, where it is certain. */
-  size: number | undefined;
   /** Differs between two different files from one source, as far as the source tells. */
   version: string | undefined;
   /** Each chunk has its buffer to itself, and can be transferred. */
@@ -77,8 +75,14 @@ function nameOf(content: Source["content"]): string {
 
 export function resolveSource(source: ModelSource, sha256?: string): Source {
   ensureArgument(sha256 === undefined || /^[\da-f]{64}$/i.test(sha256), "sha256 must be 64 hexadecimal digits.");
-  const content = resolveContent(source);
-  return { name: nameOf(content), content, sha256: sha256?.toLowerCase() };
+  try {
+    const content = resolveContent(source);
+    return { name: nameOf(content), content, sha256: sha256?.toLowerCase() };
+  } catch (cause) {
+    if (cause instanceof WeftError) throw cause;
+    const message = `The source cannot be read (${messageOf(cause)}). Give a valid URL, or bytes that have not been transferred.`;
+    throw new WeftError("invalid-argument", message, { cause });
+  }
 }
 
 /** Gives the parts of an external data location, which comes from a model's file and is untrusted. */

@@ -1,60 +1,11 @@
-// Tools that try a model on both back ends.
+// Finds the first node on which the back ends disagree.
 
-import { hasCode } from "../errors.js";
 import type { ModelSource } from "../sources/source.js";
-import type { Tensor } from "../tensor.js";
-import type { Backend, ModelNode, RuntimeInfo } from "../types.js";
+import type { Tensor, Tensors } from "../tensor.js";
+import type { ModelNode, RuntimeInfo } from "../types.js";
 import type { LoadOptions } from "./loading.js";
-import type { Model } from "./model.js";
-import { createRuntime, load, type Runtime, type SharedOptions } from "./runtime.js";
-
-type Tensors = Readonly<Record<string, Tensor>>;
-
-export interface Race {
-  /** Loaded on the faster back end. */
-  model: Model;
-  /** The median time of a run. Null where there is no WebGPU. */
-  milliseconds: Record<Backend, number | null>;
-}
-
-const RACE_RUNS = 9;
-const RACE_MILLISECONDS = 500;
-
-async function medianTime(model: Model, inputs: Tensors, signal: AbortSignal | undefined): Promise<number> {
-  await model.run(inputs, { signal });
-  const times: number[] = [];
-  for (const began = performance.now(); times.length < RACE_RUNS && performance.now() - began < RACE_MILLISECONDS; ) {
-    const started = performance.now();
-    await model.run(inputs, { signal });
-    times.push(performance.now() - started);
-  }
-  return times.sort((a, b) => a - b)[times.length >> 1] as number;
-}
-
-/** Times a model on both back ends with typical inputs, and keeps it on the faster. */
-export async function loadFastest(
-  source: ModelSource,
-  inputs: Tensors,
-  options: Omit<SharedOptions, "backend"> = {},
-): Promise<Race> {
-  const milliseconds: Race["milliseconds"] = { wasm: null, webgpu: null };
-  const models: Model[] = [];
-  let fastest: Model | undefined;
-  try {
-    for (const backend of ["wasm", "webgpu"] as const) {
-      const model = await load(source, { ...options, backend });
-      models.push(model);
-      if (model.backend === backend) milliseconds[backend] = await medianTime(model, inputs, options.signal);
-    }
-    fastest = models[Number((milliseconds.webgpu ?? Infinity) < (milliseconds.wasm ?? 0))];
-  } catch (error) {
-    if (!hasCode(error, "webgpu-unavailable")) throw error;
-    fastest = models[0];
-  } finally {
-    await Promise.all(models.map((model) => model === fastest || model.dispose()));
-  }
-  return { model: fastest as Model, milliseconds };
-}
+import { createRuntime, type Runtime } from "./runtime.js";
+import type { SharedOptions } from "./shared.js";
 
 export interface Disagreement {
   /** The node whose output differs. */
@@ -83,8 +34,9 @@ function relativeError(expected: Tensor, actual: Tensor): number {
 export async function compareBackends(
   source: ModelSource,
   inputs: Tensors,
-  { tolerance = 1e-3, ...options }: Omit<SharedOptions, "backend"> & { tolerance?: number } = {},
+  options: Omit<SharedOptions, "backend"> & { tolerance?: number } = {},
 ): Promise<Disagreement | null> {
+  const { tolerance = 1e-3 } = options;
   const runtimes: Runtime[] = [];
   async function firstDifference(outputs: LoadOptions["outputs"]) {
     const results: Tensors[] = [];

@@ -16,7 +16,7 @@ declare module "weft-bindings" {
       pool: import("./host/threads.js").ThreadPool,
     ): Promise<Engine>;
     info(): import("./types.js").RuntimeInfo;
-    statistics(): import("./types.js").Statistics;
+    statistics(): import("./types.js").RuntimeStatistics;
     loader(options: import("./protocol.js").LoaderOptions): Loader;
     requireGpu(): void;
     kernel(description: import("./protocol.js").RequestOf<"kernel">): Promise<Kernel>;

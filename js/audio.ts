@@ -8,7 +8,7 @@ export type AudioSource =
   | Pick<AudioBuffer, "sampleRate" | "numberOfChannels" | "getChannelData">
   | { samples: Float32Array | readonly Float32Array[]; sampleRate: number };
 
-export interface AudioOptions {
+export interface AudioPipelineOptions {
   /** A parsed `preprocessor_config.json`, of Whisper or Wav2Vec2. Without one, the result is the wave, `[1, length]`. */
   config?: object;
   /** The rate to resample to; the configuration's by default. */
@@ -19,6 +19,7 @@ export interface AudioOptions {
 
 function samplesOf(source: AudioSource): Tensor {
   internal.ensureArgument(typeof source === "object" && source, "Sound is an AudioBuffer, or { samples, sampleRate }.");
+  internal.ensureArgument(source.sampleRate > 0, "Give the sound's sampleRate beside its samples.");
   const channels =
     "getChannelData" in source
       ? Array.from({ length: source.numberOfChannels }, (_, channel) => source.getChannelData(channel))
@@ -35,11 +36,11 @@ function samplesOf(source: AudioSource): Tensor {
 /** Mixes to mono, resamples, and takes the configuration's features. Whisper's cover one chunk: 30 seconds. */
 class AudioPipeline {
   readonly runtime: Runtime;
-  readonly #options: AudioOptions;
+  readonly #options: AudioPipelineOptions;
   readonly #graphs = new Graphs<Model>();
 
   /** @internal */
-  constructor(runtime: Runtime, options: AudioOptions) {
+  constructor(runtime: Runtime, options: AudioPipelineOptions) {
     this.runtime = runtime;
     this.#options = { ...options };
   }
@@ -68,6 +69,6 @@ class AudioPipeline {
 
 export type { AudioPipeline };
 
-export async function createAudioPipeline(options: AudioOptions = {}): Promise<AudioPipeline> {
+export async function createAudioPipeline(options: AudioPipelineOptions = {}): Promise<AudioPipeline> {
   return new AudioPipeline(await started(options.runtime), options);
 }

@@ -2,10 +2,10 @@
 
 export { type Embedder, type EmbedderOptions, embed, loadEmbedder } from "./generate/embedder.js";
 export {
-  type Generator,
   loadGenerator,
   type Reply,
   type ReplyStatistics,
+  type TextGenerator,
 } from "./generate/generator.js";
 export type { RepositoryOptions, RepositorySource } from "./generate/repository.js";
 export type { GenerateOptions } from "./generate/settings.js";

@@ -16,7 +16,7 @@ export type {
 } from "./client/kernel.js";
 export type { ExternalData, LoadOptions } from "./client/loading.js";
 export type { Model, RunOptions } from "./client/model.js";
-export type { CustomOperator, Size } from "./client/operators.js";
+export type { CustomOperator, OperatorSize } from "./client/operators.js";
 export {
   chromeTrace,
   type Distribution,
@@ -26,7 +26,7 @@ export {
 } from "./client/profile.js";
 export { ResidentTensor } from "./client/resident.js";
 export { createRuntime, type Runtime, type RuntimeEvent } from "./client/runtime.js";
-export { load, type SharedOptions } from "./client/shared.js";
+export { load, type StandaloneLoadOptions } from "./client/shared.js";
 export type { Inputs } from "./client/wire.js";
 export { type ErrorCode, WeftError } from "./errors.js";
 /** For the package's other entries, which share this one's state. @internal */
@@ -34,4 +34,14 @@ export * as internal from "./internal.js";
 export type { ModelSource, Progress } from "./sources/source.js";
 export { type CacheEntry, clearCache, listCache } from "./sources/store.js";
 export { type DType, type Layout, type Tensor, type TensorData, type TensorOptions, tensor } from "./tensor.js";
-export type { Backend, Inspection, ModelNode, Port, RuntimeInfo, Stage, Statistics, Tier, Tuning } from "./types.js";
+export type {
+  Backend,
+  Inspection,
+  ModelNode,
+  Port,
+  RuntimeInfo,
+  RuntimeStatistics,
+  Stage,
+  Tier,
+  Tuning,
+} from "./types.js";

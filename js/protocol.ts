@@ -4,7 +4,16 @@
 // the client picks, so calls can be sent without waiting for earlier answers, and an aborted call leaks nothing.
 
 import type { ErrorCode } from "./errors.js";
-import type { Backend, EngineOptions, Inspection, Port, RuntimeInfo, Stage, Statistics, Tuning } from "./types.js";
+import type {
+  Backend,
+  EngineOptions,
+  Inspection,
+  Port,
+  RuntimeInfo,
+  RuntimeStatistics,
+  Stage,
+  Tuning,
+} from "./types.js";
 
 export type Handle = number;
 export type Bytes = Uint8Array<ArrayBuffer>;
@@ -116,7 +125,7 @@ export interface Measurement
 }
 
 export interface Methods {
-  statistics(request: null): Statistics;
+  statistics(request: null): RuntimeStatistics;
   open(request: { loader: Handle; options: LoaderOptions }): void;
   push(request: { loader: Handle; chunk: Bytes }): void;
   finish(request: { loader: Handle }): { locations: string[]; needsCpu: string | undefined };

@@ -52,7 +52,7 @@ export interface RuntimeInfo {
   reasons: string[];
 }
 
-export interface Statistics {
+export interface RuntimeStatistics {
   kernelsCompiled: number;
   /** Device memory held by weights and buffers. */
   bytesHeld: number;

@@ -10,13 +10,14 @@ const { exports } = JSON.parse(readFileSync(join(root, "package.json"), "utf8"))
 function reference() {
   const seen = new Set();
   const sections = Object.entries(exports).flatMap(([entry, { types }]) => {
-    const declarations = types ? declarationsOf(join(root, types), seen) : [];
-    return types
-      ? `## ${join("weft-runtime", entry).replace("\\", "/")}\n\n\`\`\`typescript\n${declarations.join("\n\n")}\n\`\`\`\n`
-      : [];
+    if (!types) return [];
+    const declarations = declarationsOf(join(root, types), seen).join("\n\n");
+    return `## weft-runtime${entry.slice(1)}\n\n\`\`\`typescript\n${declarations}\n\`\`\`\n`;
   });
-  const note =
-    "`npm run docs` writes this from the declarations. A name without `export` is shown because an exported one uses it.";
+  const note = [
+    "`npm run docs` writes this from the declarations. A name without `export` is shown because an exported one uses it.",
+    "The classes are exported as types only, but for `WeftError`, `ResidentTensor` and those of `weft-runtime/ort`.",
+  ].join("\n");
   return ["# API reference\n", `${note}\n`, ...sections].join("\n");
 }
 

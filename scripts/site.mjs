@@ -31,9 +31,5 @@ cpSync(join(root, "dist"), join(site, "weft"), {
   filter: (path) => !/types$|\.cjs$|cli\.mjs$|optimize\.wasm$/.test(path),
 });
 // Netlify and Cloudflare Pages read this. Without the headers the playground works on one thread.
-writeFileSync(
-  join(site, "_headers"),
-  `/*\n${Object.entries(ISOLATION)
-    .map(([name, value]) => `  ${name}: ${value}\n`)
-    .join("")}`,
-);
+const headers = Object.entries(ISOLATION).map(([name, value]) => `  ${name}: ${value}\n`);
+writeFileSync(join(site, "_headers"), `/*\n${headers.join("")}`);

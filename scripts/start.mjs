@@ -44,7 +44,8 @@ async function fetchOnce(name) {
 
 async function search() {
   const { loadEmbedder } = await import(pathToFileURL(join(root, "dist/generate.mjs")).href);
-  const [embedder, started] = [await loadEmbedder(folder), performance.now()];
+  const embedder = await loadEmbedder(folder);
+  const started = performance.now();
   /** @type {Float32Array[]} */
   const [asked, ...vectors] = await embedder.embed([QUERY, ...TEXTS]);
   console.log(`\n"${QUERY}", in ${(performance.now() - started).toFixed(0)} ms on ${embedder.model.backend}:`);

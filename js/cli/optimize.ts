@@ -103,7 +103,9 @@ export async function optimize(args: string[]): Promise<void> {
     "external-data": { type: "boolean" },
   } as const;
   const { values, positionals } = parseArgs({ args, options: flags, allowPositionals: true });
-  const [path, { out, weights }, dimensions] = [onlyModel(positionals), values, parseDimensions(values.dimension)];
+  const path = onlyModel(positionals);
+  const { out, weights } = values;
+  const dimensions = parseDimensions(values.dimension);
   if (out === undefined) throw new UsageError("Name the new file with -o.");
   if (weights !== undefined && !["f16", "int8", "int4"].includes(weights))
     throw new UsageError(`--weights takes f16, int8 or int4, not "${weights}".`);

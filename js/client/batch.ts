@@ -64,7 +64,8 @@ export class Batch {
     const stage = callee.stage(given, options, this);
     this.#add(stage);
     const results = callee.written(options?.entry).map((name) => {
-      const [argument, wire] = [given[name], stage.inputs.find((input) => input.name === name) as WireTensor];
+      const argument = given[name];
+      const wire = stage.inputs.find((input) => input.name === name) as WireTensor;
       if (argument instanceof ResidentTensor || argument instanceof PendingTensor) return [name, argument];
       const result = this.#made(stage);
       wire.keep = result.handle;
@@ -144,7 +145,8 @@ export class Batch {
     };
 
     if (this.#preparations.length > 0) await Promise.all(this.#preparations);
-    const [transfer, tensors] = [transferablesOf(request), this.#stages.flatMap(({ inputs }) => inputs)];
+    const transfer = transferablesOf(request);
+    const tensors = this.#stages.flatMap(({ inputs }) => inputs);
     const call = this.connection.call("batch", request, { signal, priority, transfer, tensors });
     const answer = await call.catch((error: unknown) => {
       for (const { as } of kept) void this.connection.release(as);

@@ -5,7 +5,7 @@ import type { Tensor, Tensors } from "../tensor.js";
 import type { ModelNode, RuntimeInfo } from "../types.js";
 import type { LoadOptions } from "./loading.js";
 import { createRuntime, type Runtime } from "./runtime.js";
-import type { SharedOptions } from "./shared.js";
+import type { StandaloneLoadOptions } from "./shared.js";
 
 export interface Disagreement {
   /** The node whose output differs. */
@@ -34,7 +34,7 @@ function relativeError(expected: Tensor, actual: Tensor): number {
 export async function compareBackends(
   source: ModelSource,
   inputs: Tensors,
-  options: Omit<SharedOptions, "backend"> & { tolerance?: number } = {},
+  options: Omit<StandaloneLoadOptions, "backend"> & { tolerance?: number } = {},
 ): Promise<Disagreement | null> {
   const { tolerance = 1e-3 } = options;
   const runtimes: Runtime[] = [];

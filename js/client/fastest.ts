@@ -5,7 +5,7 @@ import type { ModelSource } from "../sources/source.js";
 import type { Tensors } from "../tensor.js";
 import type { Backend } from "../types.js";
 import type { Model } from "./model.js";
-import { load, type SharedOptions } from "./shared.js";
+import { load, type StandaloneLoadOptions } from "./shared.js";
 
 export interface Race {
   /** Loaded on the faster back end. */
@@ -32,7 +32,7 @@ async function medianTime(model: Model, inputs: Tensors, signal: AbortSignal | u
 export async function loadFastest(
   source: ModelSource,
   inputs: Tensors,
-  options: Omit<SharedOptions, "backend"> = {},
+  options: Omit<StandaloneLoadOptions, "backend"> = {},
 ): Promise<Race> {
   const milliseconds: Race["milliseconds"] = { wasm: null, webgpu: null };
   const models: Model[] = [];

@@ -7,7 +7,7 @@ import type { DType } from "../tensor.js";
 import { Kernel, type KernelValue } from "./kernel.js";
 
 /** A number; `"x[1]"`, an axis of the input bound as `x`; or `"x"`: in a shape all its axes, elsewhere their product. */
-export type Size = number | string;
+export type OperatorSize = number | string;
 
 export interface CustomOperator {
   kernel: Kernel;
@@ -15,13 +15,13 @@ export interface CustomOperator {
   /** The WGSL names of the node's inputs, in order. */
   inputs: readonly string[];
   /** The node's outputs in order, by their WGSL names. They start as zeros. The type defaults to the WGSL's. */
-  outputs: Readonly<Record<string, { shape: readonly Size[]; dtype?: DType }>>;
+  outputs: Readonly<Record<string, { shape: readonly OperatorSize[]; dtype?: DType }>>;
   /** Fixed arguments. */
   values?: Readonly<Record<string, KernelValue>>;
   /** Arguments that hold sizes, as consecutive 32-bit numbers. */
-  sizes?: Readonly<Record<string, readonly Size[]>>;
+  sizes?: Readonly<Record<string, readonly OperatorSize[]>>;
   /** One for each element of the first output by default. */
-  invocations?: readonly Size[];
+  invocations?: readonly OperatorSize[];
 }
 
 export function describeOperator(name: string, operator: CustomOperator): OperatorRequest {
@@ -35,7 +35,7 @@ export function describeOperator(name: string, operator: CustomOperator): Operat
   const unwritten = Object.keys(outputs).find((output) => !kernel.written(operator.entry).includes(output));
   ensureArgument(unwritten === undefined, `Operator "${name}": output "${unwritten}" must be a read_write binding.`);
 
-  const size = (given: Size): WireSize => {
+  const size = (given: OperatorSize): WireSize => {
     if (isCount(given) && given < 2 ** 31) return given;
     const [, source = "", axis] = /^(.*?)(?:\[(\d+)\])?$/.exec(String(given)) ?? [];
     ensureArgument(
@@ -44,7 +44,7 @@ export function describeOperator(name: string, operator: CustomOperator): Operat
     );
     return { input: inputs.indexOf(source), axis: axis === undefined ? undefined : Number(axis) };
   };
-  const allSizes = (given: readonly Size[], what: string): WireSize[] => {
+  const allSizes = (given: readonly OperatorSize[], what: string): WireSize[] => {
     ensureArgument(Array.isArray(given), `Operator "${name}": ${what} must be an array of sizes.`);
     return given.map(size);
   };

@@ -5,7 +5,7 @@ import { ensureArgument, WeftError } from "../errors.js";
 import { buffersOf } from "../protocol.js";
 import type { ModelSource } from "../sources/source.js";
 import { byteLengthOf, type DType, type Tensor } from "../tensor.js";
-import type { Inspection, RuntimeInfo, Statistics } from "../types.js";
+import type { Inspection, RuntimeInfo, RuntimeStatistics } from "../types.js";
 import { compileModule, locateAsset } from "./assets.js";
 import { Batch } from "./batch.js";
 import { Connection, type RuntimeOptions } from "./connection.js";
@@ -129,7 +129,8 @@ export class Runtime extends EventTarget {
       `The buffer has ${buffer.size} bytes, but ${dtype} [${shape}] needs ${needed}.`,
     );
     const connection = this.connection();
-    const [handle, tensor] = [connection.newHandle(), { name: "", dtype, shape: [...shape], buffer }];
+    const handle = connection.newHandle();
+    const tensor = { name: "", dtype, shape: [...shape], buffer };
     await connection.call("upload", { handle, tensor });
     return new ResidentTensor(connection, handle, tensor);
   }
@@ -143,7 +144,7 @@ export class Runtime extends EventTarget {
     return new ResidentTensor(connection, handle, tensor);
   }
 
-  async statistics(): Promise<Statistics> {
+  async statistics(): Promise<RuntimeStatistics> {
     return this.connection().call("statistics", null);
   }
 

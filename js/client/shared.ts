@@ -7,8 +7,8 @@ import type { LoadOptions } from "./loading.js";
 import type { Model } from "./model.js";
 import { Runtime } from "./runtime.js";
 
-/** The options of a load, and of the default runtime that it uses. */
-export type SharedOptions = LoadOptions & Omit<RuntimeOptions, "device">;
+/** For a load outside a runtime of yours: its own options, and those of the default runtime that it uses. */
+export type StandaloneLoadOptions = LoadOptions & Omit<RuntimeOptions, "device">;
 
 const runtimes = new Map<string, Runtime>();
 
@@ -28,6 +28,6 @@ export function sharedRuntime(given: RuntimeOptions): Runtime {
 }
 
 /** Loads a model on a default runtime, which starts while the model downloads. */
-export async function load(source: ModelSource, options: SharedOptions = {}): Promise<Model> {
+export async function load(source: ModelSource, options: StandaloneLoadOptions = {}): Promise<Model> {
   return sharedRuntime(options).load(source, options);
 }

@@ -21,10 +21,8 @@ export class SharedStaging {
     if (!isWorthwhile || this.#user !== undefined || !globalThis.SharedArrayBuffer) return undefined;
     if (!this.#memory || this.#memory.byteLength < HEADER_BYTES + source.length)
       this.#memory = new SharedArrayBuffer(HEADER_BYTES + 2 ** Math.ceil(Math.log2(source.length)));
-    const [filled, bytes] = [
-      new Int32Array(this.#memory, 0, 1),
-      new Uint8Array(this.#memory, HEADER_BYTES, source.length),
-    ];
+    const filled = new Int32Array(this.#memory, 0, 1);
+    const bytes = new Uint8Array(this.#memory, HEADER_BYTES, source.length);
     Atomics.store(filled, 0, 0);
     Object.assign(tensor, { bytes, filled });
     this.#user = call;

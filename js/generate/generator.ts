@@ -44,7 +44,7 @@ function beforeStops(text: string, stops: readonly string[]): [length: number, i
   return [length, false];
 }
 
-export class Generator {
+export class TextGenerator {
   readonly model: Model;
   /** The most tokens of a prompt and its reply together. */
   readonly contextLength: number;
@@ -197,7 +197,7 @@ export class Generator {
 }
 
 /** Takes `onnx/model_q4.onnx` if the repository has it, and otherwise `onnx/model.onnx`. */
-export async function loadGenerator(source: RepositorySource, options: RepositoryOptions = {}): Promise<Generator> {
+export async function loadGenerator(source: RepositorySource, options: RepositoryOptions = {}): Promise<TextGenerator> {
   const repository = new Repository(source, options);
   const [model, tokens, ...configs] = await together(
     repository.model(["onnx/model_q4.onnx", "onnx/model.onnx", "model.onnx"], {
@@ -208,6 +208,6 @@ export async function loadGenerator(source: RepositorySource, options: Repositor
     repository.json<Config>("config.json"),
     repository.json<Config>("generation_config.json"),
   );
-  const make = async () => new Generator(model, tokens, Object.assign({}, ...configs));
+  const make = async () => new TextGenerator(model, tokens, Object.assign({}, ...configs));
   return (await together(make(), model, tokens))[0];
 }

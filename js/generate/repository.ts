@@ -6,7 +6,7 @@ import {
   type Model,
   type Runtime,
   type RuntimeOptions,
-  type SharedOptions,
+  type StandaloneLoadOptions,
   WeftError,
 } from "../index.js";
 import { checkRuntime } from "../media/graphs.js";
@@ -14,7 +14,7 @@ import { checkRuntime } from "../media/graphs.js";
 /** A Hugging Face name such as "Xenova/all-MiniLM-L6-v2"; a folder's URL or path, such as "./model"; or its files. */
 export type RepositorySource = string | URL | Iterable<File>;
 
-export interface RepositoryOptions extends Omit<SharedOptions, "outputs"> {
+export interface RepositoryOptions extends Omit<StandaloneLoadOptions, "outputs"> {
   /** The model within the repository, such as "onnx/model_fp16.onnx". */
   file?: string;
   /** For a name: the branch or commit, and the hub's address. */

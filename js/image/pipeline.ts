@@ -15,9 +15,9 @@ import {
 } from "../index.js";
 import { Graphs, loadGraph, loadMedia, started } from "../media/graphs.js";
 import { type Form, type ImageSource, type Pixels, ROW_ALIGNMENT, readPixels, shapeOf } from "./sources.js";
-import type { After, Detection, ImageStep, Prediction, ResultOf } from "./types.js";
+import type { AfterStep, Detection, ImageResult, ImageStep, Prediction } from "./types.js";
 
-export interface PipelineOptions<Step extends After | undefined = undefined> {
+export interface ImagePipelineOptions<Step extends AfterStep | undefined = undefined> {
   steps?: readonly ImageStep[];
   /** Of the steps' result. The default is "nchw". */
   layout?: "nchw" | "nhwc" | "nc4hw4";
@@ -56,7 +56,7 @@ function predictions(
 
 function detections(
   found: Record<string, Tensor>,
-  after: Extract<After, { op: "detect" }>,
+  after: Extract<AfterStep, { op: "detect" }>,
   steps: ImageSteps,
 ): Detection[] {
   const units = after.format === "detr" ? [steps.width, steps.height] : [1, 1];
@@ -75,24 +75,24 @@ function draw(bitmap: ImageBitmap, canvas: OffscreenCanvas | HTMLCanvasElement):
   context.drawImage(bitmap, 0, 0);
 }
 
-export class ImagePipeline<Step extends After | undefined = undefined> {
+export class ImagePipeline<Step extends AfterStep | undefined = undefined> {
   readonly runtime: Runtime;
-  readonly #options: PipelineOptions<Step>;
+  readonly #options: ImagePipelineOptions<Step>;
   readonly #before = new Graphs<Prepared>();
   readonly #after = new Graphs<Model>();
 
   /** @internal */
-  constructor(runtime: Runtime, options: PipelineOptions<Step>) {
+  constructor(runtime: Runtime, options: ImagePipelineOptions<Step>) {
     this.runtime = runtime;
     this.#options = { ...options, steps: options.steps?.map((step) => ({ ...step })) };
   }
 
   /** The first image of each size compiles the steps for it. Leave raw bytes unchanged until the call ends. */
-  async run(source: ImageSource, options: SubmitOptions<string> = {}): Promise<ResultOf<Step>> {
+  async run(source: ImageSource, options: SubmitOptions<string> = {}): Promise<ImageResult<Step>> {
     const pixels = await readPixels(source, (await started(this.runtime)).info.backend, options.signal);
     try {
       const work = (prepared: Prepared) => this.#run(pixels, prepared, options);
-      return (await this.#before.use(pixels.form, () => this.#prepare(pixels.form), work)) as ResultOf<Step>;
+      return (await this.#before.use(pixels.form, () => this.#prepare(pixels.form), work)) as ImageResult<Step>;
     } finally {
       if ("picture" in pixels) pixels.picture.close();
     }
@@ -185,8 +185,8 @@ export class ImagePipeline<Step extends After | undefined = undefined> {
   }
 }
 
-export async function createImagePipeline<const Step extends After | undefined = undefined>(
-  options: PipelineOptions<Step> = {},
+export async function createImagePipeline<const Step extends AfterStep | undefined = undefined>(
+  options: ImagePipelineOptions<Step> = {},
 ): Promise<ImagePipeline<Step>> {
   const { steps = [], after, model, runtime } = options;
   internal.ensureArgument(
@@ -202,7 +202,7 @@ export async function createImagePipeline<const Step extends After | undefined =
 export async function transformImage(
   source: ImageSource,
   steps: readonly ImageStep[],
-  options: Pick<PipelineOptions, "layout" | "dtype" | "runtime"> & { signal?: AbortSignal } = {},
+  options: Pick<ImagePipelineOptions, "layout" | "dtype" | "runtime"> & { signal?: AbortSignal } = {},
 ): Promise<Tensor> {
   const pipeline = await createImagePipeline({ ...options, steps });
   return (await pipeline.run(source, { signal: options.signal }).finally(() => pipeline.dispose())).image as Tensor;

@@ -44,7 +44,7 @@ export type ImageStep =
 type Labels = Readonly<Record<number, string>>;
 
 /** `output` names the model's output; the first by default. */
-export type After = { output?: string } & (
+export type AfterStep = { output?: string } & (
   | { op: "classify"; count?: number; softmax?: boolean; labels?: Labels }
   | {
       op: "detect";
@@ -94,4 +94,4 @@ interface Results {
   picture: ImageBitmap;
 }
 
-export type ResultOf<Step extends After | undefined> = Step extends After ? Results[Step["op"]] : Outputs;
+export type ImageResult<Step extends AfterStep | undefined> = Step extends AfterStep ? Results[Step["op"]] : Outputs;

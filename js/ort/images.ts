@@ -31,7 +31,8 @@ function eachElement(
 ): void {
   for (const [plane, letter] of [...format].entries()) {
     const channel = "RGBA".indexOf(letter);
-    const [mean, bias] = [pick(options.norm?.mean ?? 255, channel, 255), pick(options.norm?.bias ?? 0, channel, 0)];
+    const mean = pick(options.norm?.mean ?? 255, channel, 255);
+    const bias = pick(options.norm?.bias ?? 0, channel, 0);
     for (let pixel = 0; pixel < pixels; pixel++)
       visit(
         options.tensorLayout === "NHWC" ? pixel * format.length + plane : plane * pixels + pixel,
@@ -60,10 +61,8 @@ export async function fromImage(picture: Picture, options: ImageOptions): Promis
   const context = new OffscreenCanvas(width, height).getContext("2d") as OffscreenCanvasRenderingContext2D;
   context.drawImage(bitmap, 0, 0, width, height);
   bitmap.close();
-  const [bytes, data] = [
-    context.getImageData(0, 0, width, height).data,
-    new Float32Array(width * height * format.length),
-  ];
+  const bytes = context.getImageData(0, 0, width, height).data;
+  const data = new Float32Array(width * height * format.length);
   eachElement(width * height, format, options, (element, byte, mean, bias) => {
     data[element] = (Number(bytes[byte]) + bias) / mean;
   });

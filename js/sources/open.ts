@@ -80,7 +80,8 @@ export async function openSource(source: Source, options: DownloadOptions & Read
 
 /** The whole of a small file. */
 export async function readBlob(source: ModelSource, options: DownloadOptions & ReadOptions): Promise<Blob> {
-  const [file, chunks] = [await openSource(resolveSource(source), options), [] as Bytes[]];
+  const file = await openSource(resolveSource(source), options);
+  const chunks = [] as Bytes[];
   let isWhole = false;
   try {
     for await (const chunk of file.chunks) chunks.push(chunk);

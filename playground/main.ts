@@ -3,14 +3,14 @@
 import "./style.css";
 import { element, failureText } from "./ui.js";
 
-const PAGES: Record<string, [title: string, () => Promise<Node[]>]> = {
-  device: ["This device", async () => (await import("./pages/device.js")).page()],
-  race: ["CPU against GPU", async () => (await import("./pages/race.js")).page()],
-  editor: ["Kernel editor", async () => (await import("./pages/editor.js")).page()],
-  model: ["Your model", async () => (await import("./pages/model.js")).page()],
-  search: ["Search", async () => (await import("./pages/demos.js")).searchPage()],
-  chat: ["Chat", async () => (await import("./pages/demos.js")).chatPage()],
-  classify: ["Classify", async () => (await import("./pages/demos.js")).classifyPage()],
+const PAGES: Record<string, [title: string, () => Promise<{ page(): Promise<Node[]> }>]> = {
+  device: ["This device", () => import("./pages/device.js")],
+  race: ["CPU against GPU", () => import("./pages/race.js")],
+  editor: ["Kernel editor", () => import("./pages/editor.js")],
+  model: ["Your model", () => import("./pages/model.js")],
+  search: ["Search", () => import("./pages/search.js")],
+  chat: ["Chat", () => import("./pages/chat.js")],
+  classify: ["Classify", () => import("./pages/classify.js")],
 };
 
 const links = Object.entries(PAGES).map(([name, [title]]) => element("a", { href: `#${name}` }, title));
@@ -20,15 +20,19 @@ document.querySelector("nav")?.append(...links);
 
 async function show(): Promise<void> {
   const name = Object.keys(PAGES).find((name) => location.hash === `#${name}`) ?? "device";
-  const [title, make] = PAGES[name] as (typeof PAGES)[string];
+  const [title, load] = PAGES[name] as (typeof PAGES)[string];
   const known = sections.get(name);
   const section = known ?? element("section", {}, element("h1", {}, title));
   sections.set(name, section);
   main.replaceChildren(section);
   document.title = `${title} · Weft`;
   for (const link of links) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
-  if (!known)
-    section.append(...(await make().catch((error: unknown) => [element("p", { role: "alert" }, failureText(error))])));
+  if (known) return;
+  try {
+    section.append(...(await (await load()).page()));
+  } catch (error) {
+    section.append(element("p", { role: "alert" }, failureText(error)));
+  }
 }
 
 addEventListener("hashchange", () => {

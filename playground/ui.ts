@@ -1,6 +1,6 @@
 // What the pages are built of. Text always goes in as text.
 
-import { createRuntime, type Runtime, WeftError } from "weft-runtime";
+import { WeftError } from "weft-runtime";
 
 type Child = Node | string;
 
@@ -53,15 +53,11 @@ export interface Job {
 
 /** A form whose button starts long work, which shows progress, can be cancelled, and fails in the page. */
 export function task(label: string, controls: Child[], work: (job: Job) => Promise<string>): HTMLFormElement {
-  const [start, cancel] = [
-    element("button", { className: "primary" }, label),
-    element("button", { type: "button", hidden: true }, "Cancel"),
-  ];
-  const [bar, status, alert] = [
-    element("progress", { hidden: true, ariaLabel: "Progress" }),
-    element("p", { role: "status" }),
-    element("p", { role: "alert" }),
-  ];
+  const start = element("button", { className: "primary" }, label);
+  const cancel = element("button", { type: "button", hidden: true }, "Cancel");
+  const bar = element("progress", { hidden: true, ariaLabel: "Progress" });
+  const status = element("p", { role: "status" });
+  const alert = element("p", { role: "alert" });
   const report: Job["report"] = (text, share) => {
     status.textContent = text;
     if (share === undefined) bar.removeAttribute("value");
@@ -84,20 +80,4 @@ export function task(label: string, controls: Child[], work: (job: Job) => Promi
     }
   }
   return element("form", { onsubmit: submit }, row(...controls, start, cancel), bar, status, alert);
-}
-
-let gpu: Promise<Runtime | string> | undefined;
-
-/** A runtime on WebGPU, or why there is none. */
-export function gpuRuntime(): Promise<Runtime | string> {
-  gpu ??= createRuntime({ backend: "webgpu" }).catch((error: Error) => error.message);
-  return gpu;
-}
-
-export async function gpuNotice(instead: string): Promise<HTMLElement[]> {
-  const runtime = await gpuRuntime();
-  if (typeof runtime === "string") return [note(`No GPU: ${runtime}. ${instead}`)];
-  return runtime.info.adapter?.software
-    ? [note("WebGPU is emulated on the CPU here, so its times say nothing of a real GPU.")]
-    : [];
 }

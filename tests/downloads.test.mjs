@@ -129,11 +129,9 @@ test("a partial, wrong or damaged file is never served from the cache", async ()
 
 test("a cache of format 1, written as docs/cache.md describes it, opens", async () => {
   await session.run(async () => {
-    const [file, name, digests] = [
-      new Uint8Array(await (await fetch("/model.onnx")).arrayBuffer()),
-      "weft-v1:1:0123456789abcdef",
-      [],
-    ];
+    const file = new Uint8Array(await (await fetch("/model.onnx")).arrayBuffer());
+    const name = "weft-v1:1:0123456789abcdef";
+    const digests = [];
     for (let start = 0; start < file.length; start += 1 << 20) {
       const chunk = file.slice(start, start + (1 << 20));
       await (await caches.open(name)).put(`https://weft.invalid/${digests.length}`, new Response(chunk));

@@ -24,12 +24,10 @@ onBothBackends(session, (backend) => {
 
   test("an urgent call passes a queue", async () => {
     const order = await run(async () => {
-      const [slow, quick, controller, order] = [
-        await runtime.load(support.looping()),
-        await runtime.load(support.scaling(1)),
-        new AbortController(),
-        [],
-      ];
+      const slow = await runtime.load(support.looping());
+      const quick = await runtime.load(support.scaling(1));
+      const controller = new AbortController();
+      const order = [];
       support.failure(slow.run({ trips: weft.tensor([2n ** 62n], []), x: weft.tensor([1]) }, controller));
       await new Promise((resolve) => setTimeout(resolve, 50));
       const calls = [0, -1, 0, 5].map((priority, place) =>

@@ -8,11 +8,11 @@ import { embed, loadGenerator } from "../dist/generate.mjs";
 import { createRuntime } from "../dist/index.mjs";
 import { generated } from "../scripts/lib/python.mjs";
 import { relativeError } from "./support/cases.mjs";
+import { expectedIn } from "./support/files.mjs";
 import { onBothBackends, usePage } from "./support/pages.mjs";
 import { CASES } from "./support/suite.mjs";
 
 const [decoders, sentences] = [generated("decoders"), generated("sentences")];
-const expectedIn = (...path) => JSON.parse(readFileSync(join(...path, "expected.json"), "utf8"));
 const expected = expectedIn(decoders, "grouped");
 
 const session = usePage({

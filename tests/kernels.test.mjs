@@ -220,10 +220,8 @@ test("a runtime in this thread shares a device and its buffers, or lends a view 
     const x = await gpu.borrow(own, [3]);
     const { y } = await (await gpu.load(support.scaling(7))).run({ x }, { keep: ["y"] });
     await x.dispose();
-    const [staging, encoder] = [
-      device.createBuffer({ size: 12, usage: GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST }),
-      device.createCommandEncoder(),
-    ];
+    const staging = device.createBuffer({ size: 12, usage: GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST });
+    const encoder = device.createCommandEncoder();
     encoder.copyBufferToBuffer(await y.gpuBuffer(), 0, staging, 0, 8);
     encoder.copyBufferToBuffer(own, 8, staging, 8, 4);
     device.queue.submit([encoder.finish()]);

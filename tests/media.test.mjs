@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
+import { createAudioPipeline } from "../dist/audio.mjs";
 import { createImagePipeline, latestOnly, transformImage } from "../dist/image.mjs";
 import { generated } from "../scripts/lib/python.mjs";
 import { onBothBackends, usePage } from "./support/pages.mjs";
@@ -55,10 +56,8 @@ onBothBackends(session, () => {
   test("every kind of source gives the same pixels, normalised and laid out", async () => {
     const results = await run(async () => {
       const pixels = new ImageData(Uint8ClampedArray.of(10, 20, 30, 255, 40, 50, 60, 255), 2);
-      const [canvas, offscreen] = [
-        Object.assign(document.createElement("canvas"), { width: 2, height: 1 }),
-        new OffscreenCanvas(2, 1),
-      ];
+      const canvas = Object.assign(document.createElement("canvas"), { width: 2, height: 1 });
+      const offscreen = new OffscreenCanvas(2, 1);
       for (const target of [canvas, offscreen]) target.getContext("2d").putImageData(pixels, 0, 0);
       const element = Object.assign(new Image(), { src: canvas.toDataURL() });
       await element.decode();
@@ -183,10 +182,11 @@ onBothBackends(session, () => {
           runtime,
           config: await (await fetch(`/cases/speech/${name}.json`)).json(),
         });
-        const [{ data }, expected] = [
-          await pipeline.run({ samples: [wave.map((x) => x * 2), wave.map(() => 0)], sampleRate: 16_000 }),
-          await read(name),
-        ];
+        const { data } = await pipeline.run({
+          samples: [wave.map((x) => x * 2), wave.map(() => 0)],
+          sampleRate: 16_000,
+        });
+        const expected = await read(name);
         errors.push(
           data.length === expected.length
             ? expected.reduce((worst, value, place) => Math.max(worst, Math.abs(value - data[place])), 0)
@@ -242,6 +242,7 @@ test("a mistaken source or option is refused by name", async () => {
     steps: () => transformImage(pixel, { op: "flip" }),
     after: () => createImagePipeline({ after: "classify" }),
     model: () => createImagePipeline({ model: Promise.resolve() }),
+    sampleRate: async () => (await createAudioPipeline()).run({ samples: new Float32Array(8) }),
     runtime: () => createImagePipeline({ runtime: Promise.resolve() }),
   };
   for (const [word, attempt] of Object.entries(attempts))

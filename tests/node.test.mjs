@@ -2,18 +2,17 @@
 
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
-import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, test } from "node:test";
 import { createRuntime, load, tensor } from "../dist/index.mjs";
 import { python } from "../scripts/lib/python.mjs";
 import { root } from "../scripts/lib/shell.mjs";
+import { scratch } from "./support/files.mjs";
 import { dense, multiplied, onnx, pattern, scaling } from "./support/onnx.mjs";
 
-const cwd = mkdtempSync(join(tmpdir(), "weft-"));
-after(() => rmSync(cwd, { recursive: true }));
+const cwd = scratch({ after });
 writeFileSync(join(cwd, "dense.onnx"), dense(4, 3));
 
 const spawn = (command, ...args) => spawnSync(command, args, { cwd, encoding: "utf8", timeout: 60_000 });

@@ -5,7 +5,8 @@ import { cpSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { generated, modelCase } from "../scripts/lib/python.mjs";
-import { optimised, scratch, testShrinking, weft } from "./support/optimize.mjs";
+import { scratch } from "./support/files.mjs";
+import { optimised, testShrinking, weft } from "./support/optimize.mjs";
 
 const wasteful = generated("wasteful");
 

@@ -55,11 +55,9 @@ for (const worker of [true, false]) {
 
 test("metadata, fetches, a given output, overrides, and axes of one name that differ", async () => {
   const outcome = await run(async () => {
-    const [session, feeds, target] = [
-      await ort.InferenceSession.create(file, { graphOptimizationLevel: "all" }),
-      { a: vector(1, 2), b: vector(-3, 4) },
-      vector(0, 0),
-    ];
+    const session = await ort.InferenceSession.create(file, { graphOptimizationLevel: "all" });
+    const feeds = { a: vector(1, 2), b: vector(-3, 4) };
+    const target = vector(0, 0);
     const fixed = await ort.InferenceSession.create(file, { freeDimensionOverrides: { n: 3 } });
     await session.run(feeds, { y: target });
     return {

@@ -9,8 +9,8 @@ import { after, before, describe, test } from "node:test";
 import { generated } from "../scripts/lib/python.mjs";
 import { root } from "../scripts/lib/shell.mjs";
 import { launch, SOFTWARE_GPU } from "./support/browser.mjs";
+import { scratch } from "./support/files.mjs";
 import { dense, onnx } from "./support/onnx.mjs";
-import { scratch } from "./support/optimize.mjs";
 
 const server = spawn(process.execPath, ["scripts/start.mjs"], {
   cwd: root,
@@ -79,6 +79,15 @@ for (const hasGpu of [true, false]) {
       await shows("All results agree");
       const names = await page.locator("section > div > .scroll td:first-child").allTextContents();
       assert.deepEqual([names[0], names[1], names.includes("Tiled WGSL")], ["JavaScript", "Weft, scalar", hasGpu]);
+    });
+
+    test("a race that ends behind another page is drawn on return", async () => {
+      const status = await page.getByRole("status").elementHandle();
+      await press("Race");
+      await visit("This device");
+      await page.waitForFunction((status) => status.textContent.startsWith("All results agree"), status);
+      await visit("CPU against GPU");
+      await page.waitForFunction(() => document.querySelector(".chart canvas")?.clientWidth > 300);
     });
 
     test("the editor runs each preset, and marks an error's line", async () => {
@@ -158,6 +167,14 @@ for (const hasGpu of [true, false]) {
       await shows("green", "tbody tr:first-child");
       await press("Cancel");
       await shows("Cancelled.");
+
+      await press("Use the camera");
+      const stream = await page.waitForFunction(() => {
+        const stream = document.querySelector("video").srcObject;
+        return stream.active && stream;
+      });
+      await visit("Search");
+      await page.waitForFunction((stream) => !stream.active, stream);
     });
   });
 }

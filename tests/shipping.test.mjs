@@ -7,8 +7,8 @@ import { after, test } from "node:test";
 import { ISOLATION } from "../scripts/lib/serve.mjs";
 import { root } from "../scripts/lib/shell.mjs";
 import { openPage } from "./support/browser.mjs";
+import { scratch } from "./support/files.mjs";
 import { assertInstalled, command, install } from "./support/installing.mjs";
-import { scratch } from "./support/optimize.mjs";
 import { usePage } from "./support/pages.mjs";
 import { send, startServer } from "./support/server.mjs";
 

@@ -1,8 +1,8 @@
-import { load, type SharedOptions } from "weft-runtime";
+import { load, type StandaloneLoadOptions } from "weft-runtime";
 import { createImagePipeline } from "weft-runtime/image";
 
 /** `locate` gives one of the repository's files, as a URL or a Blob. */
-export async function createClassifier(locate: (path: string) => string | Blob, options: SharedOptions) {
+export async function createClassifier(locate: (path: string) => string | Blob, options: StandaloneLoadOptions) {
   const json = async (file: string | Blob) =>
     (typeof file === "string" ? await fetch(file) : new Response(file)).json();
   const model = await load(locate("onnx/model.onnx"), options);

@@ -1,9 +1,9 @@
 // The ways to multiply two square matrices.
 
 import { createRuntime, type Profile, type Runtime, type Tensor } from "weft-runtime";
+import { gpuRuntime } from "../gpu.js";
 import naive from "../presets/naive.wgsl";
 import tiled from "../presets/tiled.wgsl";
-import { gpuRuntime } from "../ui.js";
 
 export interface Lap {
   product: ArrayLike<number | bigint>;
@@ -63,10 +63,8 @@ async function handWritten(name: string, source: string, runtime: Runtime, signa
   const kernel = await runtime.kernel(source);
   signal.addEventListener("abort", () => kernel.dispose());
   async function multiply(a: Tensor, b: Tensor) {
-    const [args, options] = [
-      { a, b, c: { shape: a.shape }, size: a.shape[0] as number },
-      { invocations: a.shape, signal },
-    ];
+    const args = { a, b, c: { shape: a.shape }, size: a.shape[0] as number };
+    const options = { invocations: a.shape, signal };
     return lapOf((await kernel.run(args, options)).c, await kernel.profile(args, { ...REPEATS, ...options }));
   }
   return { name, isOnGpu: true, multiply };

@@ -1,7 +1,8 @@
 // What this device offers, and what would make it faster.
 
 import { createRuntime, type RuntimeOptions } from "weft-runtime";
-import { element, gpuNotice, gpuRuntime, heading, lead, note, table } from "../ui.js";
+import { gpuNotice, gpuRuntime } from "../gpu.js";
+import { element, heading, lead, note, table } from "../ui.js";
 
 async function infoOf(options: RuntimeOptions) {
   const runtime = await createRuntime(options);

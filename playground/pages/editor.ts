@@ -4,12 +4,13 @@ import { lintGutter, setDiagnostics } from "@codemirror/lint";
 import { wgsl } from "@iizukak/codemirror-lang-wgsl";
 import { basicSetup, EditorView } from "codemirror";
 import { type Distribution, type Kernel, type KernelArgument, type Tensor, tensor, WeftError } from "weft-runtime";
+import { gpuNotice, gpuRuntime } from "../gpu.js";
 import double from "../presets/double.wgsl";
 import ids from "../presets/ids.wgsl";
 import particles from "../presets/particles.wgsl";
 import reduction from "../presets/reduction.wgsl";
 import tiled from "../presets/tiled.wgsl";
-import { element, field, figure, gpuNotice, gpuRuntime, heading, type Job, lead, row, select, task } from "../ui.js";
+import { element, field, figure, heading, type Job, lead, row, select, task } from "../ui.js";
 
 interface Call {
   invocations: number[];
@@ -37,7 +38,7 @@ const PRESETS: Record<string, [string, Call]> = {
 };
 
 const HELP =
-  'Arguments go by their WGSL names. {"count": n} is the numbers from 0, and {"shape": […]} is zeros. An output of u32 with two axes shows as a picture.';
+  'Arguments go by their WGSL names. {"count":\u00a0n} is the numbers from 0, and {"shape":\u00a0[…]} is zeros. An output of u32 with two axes shows as a picture.';
 const MOST_SHOWN = 200;
 const BINS = 30;
 
@@ -55,7 +56,8 @@ function argumentsFor(kernel: Kernel, { args }: Call): Record<string, KernelArgu
 }
 
 function shown([name, { data, shape, dtype }]: [string, Tensor]): Node {
-  const [title, [height = 0, width = 0]] = [heading(`${name}: ${dtype} [${shape.join(", ")}]`), shape];
+  const title = heading(`${name}: ${dtype} [${shape.join(", ")}]`);
+  const [height = 0, width = 0] = shape;
   if (dtype !== "uint32" || shape.length !== 2) {
     const numbers = Array.from(data.slice(0, MOST_SHOWN) as Float32Array, (value) => Number(value.toPrecision(7)));
     return element(
@@ -87,11 +89,9 @@ function histogram(title: string, { samples, minimum, median, p95 }: Distributio
 }
 
 export async function page(): Promise<Node[]> {
-  const [box, settings, output] = [
-    element("div", { className: "editor" }),
-    element("textarea", { rows: 2, spellcheck: false }),
-    element("div", { className: "columns" }),
-  ];
+  const box = element("div", { className: "editor" });
+  const settings = element("textarea", { rows: 2, spellcheck: false });
+  const output = element("div", { className: "columns" });
   const editor = new EditorView({
     parent: box,
     extensions: [basicSetup, wgsl(), lintGutter(), EditorView.contentAttributes.of({ "aria-label": "WGSL" })],
@@ -120,10 +120,8 @@ export async function page(): Promise<Node[]> {
   }
 
   async function run({ signal }: Job): Promise<string> {
-    const [runtime, call]: [Awaited<ReturnType<typeof gpuRuntime>>, Call] = [
-      await gpuRuntime(),
-      JSON.parse(settings.value),
-    ];
+    const runtime = await gpuRuntime();
+    const call: Call = JSON.parse(settings.value);
     if (typeof runtime === "string") throw new WeftError("webgpu-unavailable", runtime);
     editor.dispatch(setDiagnostics(editor.state, []));
     const kernel = await runtime.kernel(editor.state.doc.toString(), { signal }).catch(mark);
@@ -134,7 +132,9 @@ export async function page(): Promise<Node[]> {
         written = batch.run(kernel, { ...args, ...written }, call);
       output.replaceChildren(...Object.entries(await batch.submit(written, { signal })).map(shown));
       const { wall, gpu, gpuUnavailable } = await kernel.profile(args, { ...call, signal });
-      output.append(histogram("From call to result", wall), ...(gpu ? [histogram("On the GPU", gpu)] : []));
+      output.append(
+        element("div", {}, histogram("From call to result", wall), gpu ? histogram("On the GPU", gpu) : ""),
+      );
       return gpu ? "Done." : `Done. There is no GPU time, since ${gpuUnavailable}.`;
     } finally {
       await kernel.dispose();

@@ -10,6 +10,7 @@ import {
   type Tensor,
   tensor,
 } from "weft-runtime";
+import { gpuNotice, gpuRuntime } from "../gpu.js";
 import {
   code,
   element,
@@ -17,8 +18,6 @@ import {
   field,
   figure,
   folded,
-  gpuNotice,
-  gpuRuntime,
   heading,
   type Job,
   lead,
@@ -67,6 +66,11 @@ function overview({ inputs, outputs, operators, unsupported }: Inspection): Node
   ];
 }
 
+/** A fused step can have dozens of nodes with long names. */
+function nodeList([first = "", ...others]: string[]): Node | string {
+  return others.length > 0 ? folded(`${first} and ${others.length} more`, others.join("\n")) : first;
+}
+
 function timings(report: Profile): Node[] {
   const stretches = report.steps.map(({ milliseconds, nodes }) => {
     const stretch = element("div", { title: `${figure(milliseconds)} ms: ${nodes.join(", ")}` });
@@ -77,7 +81,7 @@ function timings(report: Profile): Node[] {
   const rows = steps.map((step) => [
     ...[step.milliseconds, step.gigaflopsPerSecond, step.gigabytesPerSecond].map(figure),
     step.kernels.join(" + "),
-    step.nodes.join(", "),
+    nodeList(step.nodes),
   ]);
   const download = () => {
     const href = URL.createObjectURL(new Blob([chromeTrace(report)], { type: "application/json" }));
@@ -98,7 +102,9 @@ function timings(report: Profile): Node[] {
 }
 
 export async function page(): Promise<Node[]> {
-  const [cpu, gpu, details] = [await createRuntime({ backend: "wasm" }), await gpuRuntime(), element("div")];
+  const cpu = await createRuntime({ backend: "wasm" });
+  const gpu = await gpuRuntime();
+  const details = element("div");
 
   async function open(file: File | undefined): Promise<void> {
     if (!file) return;
@@ -110,10 +116,8 @@ export async function page(): Promise<Node[]> {
       shape?.map((size, axis) => (typeof size === "number" ? size : axis === 0 ? 1 : USUAL_SIZE)).join(", ") ?? "1";
     const shapes = needed.map((port) => element("input", { type: "text", value: guess(port) }));
     const isReal = typeof gpu !== "string" && !gpu.info.adapter?.software;
-    const [backend, output] = [
-      select(typeof gpu === "string" ? ["wasm"] : ["wasm", "webgpu"], isReal ? "webgpu" : "wasm"),
-      element("div"),
-    ];
+    const backend = select(typeof gpu === "string" ? ["wasm"] : ["wasm", "webgpu"], isReal ? "webgpu" : "wasm");
+    const output = element("div");
 
     const run = async ({ signal, report }: Job) => {
       const runtime = backend.value === "webgpu" && typeof gpu !== "string" ? gpu : cpu;
@@ -127,10 +131,8 @@ export async function page(): Promise<Node[]> {
         const inputs = Object.fromEntries(
           needed.map((port, place) => [port.name, madeUp(port, shapes[place]?.value ?? "")]),
         );
-        const [results, profile] = [
-          await model.run(inputs, { signal }),
-          await model.profile(inputs, { runs: 5, warmup: 1, signal }),
-        ];
+        const results = await model.run(inputs, { signal });
+        const profile = await model.profile(inputs, { runs: 5, warmup: 1, signal });
         const rows = Object.entries(results).map(([name, { shape, data }]) => [
           name,
           `[${shape.join(", ")}]`,

@@ -3,7 +3,8 @@
 import "uplot/dist/uPlot.min.css";
 import Plot from "uplot";
 import { tensor } from "weft-runtime";
-import { element, field, figure, gpuNotice, heading, type Job, lead, row, select, table, task } from "../ui.js";
+import { gpuNotice } from "../gpu.js";
+import { element, field, figure, heading, type Job, lead, row, select, table, task } from "../ui.js";
 import { type Contender, contenders, type Lap } from "./contenders.js";
 
 const SIZES = [32, 64, 128, 256, 512, 1024, 2048, 4096];
@@ -73,20 +74,10 @@ function summary(results: Results, sizes: number[]): HTMLElement {
     const [lap, size = 0] = [laps.at(-1), sizes[laps.length - 1]];
     if (!lap) return [];
     const { milliseconds, gpuMilliseconds: gpu } = lap;
-    return [
-      [
-        name,
-        String(size),
-        ...[milliseconds, rate(size, milliseconds), gpu, gpu === undefined ? gpu : Math.max(0, milliseconds - gpu)].map(
-          figure,
-        ),
-      ],
-    ];
+    const overhead = gpu === undefined ? undefined : Math.max(0, milliseconds - gpu);
+    return [[name, String(size), ...[milliseconds, rate(size, milliseconds), gpu, overhead].map(figure)]];
   });
-  return table(
-    ["Contender", "Size reached", "Total ms", "GFLOP/s", "GPU ms", "Upload, readback and messages ms"],
-    rows,
-  );
+  return table(["Contender", "Size", "Total ms", "GFLOP/s", "GPU ms", "Copies and messages ms"], rows);
 }
 
 /** Driven by the page's own thread, so it would stutter if that were kept busy. */
@@ -103,23 +94,32 @@ function pulse(): [Node, (signal: AbortSignal) => void] {
 }
 
 export async function page(): Promise<Node[]> {
-  const [largest, [track, animate], output] = [select(SIZES.slice(1).map(String), "1024"), pulse(), element("div")];
+  const largest = select(SIZES.slice(1).map(String), "1024");
+  const [track, animate] = pulse();
+  const output = element("div");
   let [plots, draw] = [[] as Plot[], () => {}];
-  addEventListener("resize", () => output.isConnected && draw());
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => output.isConnected && draw());
+  let width = 0;
+  // Also when the visitor comes back from another page, since a chart cannot be drawn out of sight.
+  new ResizeObserver(() => {
+    if (output.clientWidth !== width) requestAnimationFrame(() => draw());
+    width = output.clientWidth;
+  }).observe(output);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => draw());
 
   async function race({ signal, report }: Job): Promise<string> {
     const results: Results = new Map((await contenders(signal)).map((contender) => [contender, []]));
     const sizes = SIZES.filter((size) => size <= Number(largest.value));
     draw = () => {
-      const [time, speed] = [element("div", { className: "chart" }), element("div", { className: "chart" })];
+      if (!output.isConnected) return;
+      const time = element("div", { className: "chart" });
+      const speed = element("div", { className: "chart" });
       const charts = element(
         "div",
         { className: "columns" },
         element("div", {}, heading("Milliseconds, by size"), time),
         element("div", {}, heading("GFLOP/s, by size"), speed),
       );
-      output.replaceChildren(charts, heading("At the largest size"), summary(results, sizes));
+      output.replaceChildren(charts, heading("At the largest size that each reached"), summary(results, sizes));
       for (const plot of plots) plot.destroy();
       plots = [
         chart(time, results, sizes, (_, lap) => lap.milliseconds),

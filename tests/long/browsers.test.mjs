@@ -9,7 +9,7 @@ import { test } from "node:test";
 import { installSystemPackages } from "../../scripts/lib/chromium.mjs";
 import { generated } from "../../scripts/lib/python.mjs";
 import { output, which } from "../../scripts/lib/shell.mjs";
-import { scratch } from "../support/optimize.mjs";
+import { scratch } from "../support/files.mjs";
 import { send, startServer } from "../support/server.mjs";
 import { addressOf, CASES, casesIn, conformanceCases, spread } from "../support/suite.mjs";
 

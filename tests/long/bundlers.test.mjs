@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
-import { cpSync, readFileSync, writeFileSync } from "node:fs";
+import { cpSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
@@ -12,8 +12,8 @@ import { findChromium } from "../../scripts/lib/chromium.mjs";
 import { generated } from "../../scripts/lib/python.mjs";
 import { root } from "../../scripts/lib/shell.mjs";
 import { launch } from "../support/browser.mjs";
+import { expectedIn, scratch } from "../support/files.mjs";
 import { assertInstalled, command, install, pageWith, program, shownAt, shownBy } from "../support/installing.mjs";
-import { scratch } from "../support/optimize.mjs";
 
 function example(context, name) {
   const folder = scratch(context);
@@ -51,7 +51,7 @@ async function checkExample(context, name, [file, script], check) {
   for (const place of ["decoder", "public/decoder"]) cpSync(decoder, join(folder, place), { recursive: true });
   cpSync(join(root, "tests/support/entries.mjs"), join(folder, "entries.mjs"));
   writeFileSync(join(folder, file), script);
-  const text = JSON.parse(readFileSync(join(decoder, "expected.json"), "utf8")).texts[2];
+  const text = expectedIn(decoder).texts[2];
   await check(folder, JSON.stringify({ kernel: [2], ort: [2, 4, 6], image: [1, 3, 2, 2], audio: 800, text }));
 }
 

@@ -1,3 +1,5 @@
+// Many runs and loads, and a model of over 2 GB.
+
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { testEndurance } from "../support/endurance.mjs";

@@ -5,16 +5,14 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { generated, modelCase } from "../../scripts/lib/python.mjs";
+import { expectedIn } from "../support/files.mjs";
 import { testShrinking } from "../support/optimize.mjs";
 import { onBothBackends, usePage } from "../support/pages.mjs";
 import { CASES } from "../support/suite.mjs";
 
-const [photo, llm, published] = [
-  generated("photo", { extra: "export" }),
-  generated("llm", { extra: "export" }),
-  generated("published", { extra: "optimum" }),
-];
-const expectedIn = (...path) => JSON.parse(readFileSync(join(...path, "expected.json"), "utf8"));
+const photo = generated("photo", { extra: "export" });
+const llm = generated("llm", { extra: "export" });
+const published = generated("published", { extra: "optimum" });
 const session = usePage({ folders: CASES });
 
 const see = (name, after) =>
@@ -52,10 +50,8 @@ onBothBackends(session, (backend) => {
   }
 
   test(`DETR gives its Python pipeline's boxes on ${backend}`, async () => {
-    const [found, { labels, boxes }] = [
-      await see("detr-resnet-50", { op: "detect", format: "detr", threshold: 0.7 }),
-      expectedIn(photo, "detr-resnet-50"),
-    ];
+    const found = await see("detr-resnet-50", { op: "detect", format: "detr", threshold: 0.7 });
+    const { labels, boxes } = expectedIn(photo, "detr-resnet-50");
     assert.deepEqual(
       found.map(({ index }) => index),
       labels,

@@ -2,18 +2,12 @@
 
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { mkdtempSync, rmSync, statSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { statSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { python } from "../../scripts/lib/python.mjs";
 import { root } from "../../scripts/lib/shell.mjs";
-
-export function scratch(context) {
-  const folder = mkdtempSync(join(tmpdir(), "weft-"));
-  context.after(() => rmSync(folder, { recursive: true, force: true }));
-  return folder;
-}
+import { scratch } from "./files.mjs";
 
 export const weft = (...args) =>
   spawnSync(process.execPath, [join(root, "dist/cli.mjs"), ...args], { encoding: "utf8" });

@@ -124,7 +124,7 @@ export interface Measurement
   })[];
 }
 
-export interface Methods {
+interface Methods {
   statistics(request: null): RuntimeStatistics;
   open(request: { loader: Handle; options: LoaderOptions }): void;
   push(request: { loader: Handle; chunk: Bytes }): void;

@@ -16,7 +16,7 @@ export interface RuntimeOptions extends EngineOptions {
   assets?: string | URL;
 }
 
-export interface CallOptions {
+interface CallOptions {
   signal?: AbortSignal;
   priority?: number;
   transfer?: Transferable[];

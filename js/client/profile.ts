@@ -72,7 +72,7 @@ export interface ProfileOptions {
   signal?: AbortSignal;
 }
 
-export interface Subject {
+interface Subject {
   run(): Promise<unknown>;
   measure(measure: Measure, repeats: number): Promise<Measurement>;
   facts(): { info: RuntimeInfo; startup: Startup };

@@ -153,7 +153,7 @@ export class InferenceSession {
     const runtime = await chooseRuntime(chooseBackend(options.executionProviders));
     const externalData = Object.fromEntries(external.map(({ path, data }) => [path.replace(/^\.\//, ""), data]));
     const load = (separateDimensions: boolean) =>
-      runtime.load(file, { dimensions: options.freeDimensionOverrides, externalData, separateDimensions });
+      runtime.load(file, { dimensions: options.freeDimensionOverrides ?? {}, externalData, separateDimensions });
     const model = await load(false);
     const isQuiet = (options.logSeverityLevel ?? 2) > 2 || env.logLevel === "error" || env.logLevel === "fatal";
     if (!isQuiet) for (const reason of model.reasons) console.warn(`Weft runs this model on the CPU: ${reason}`);

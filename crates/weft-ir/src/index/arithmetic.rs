@@ -47,10 +47,12 @@ impl From<&Index> for Index {
     }
 }
 
+/// Not inlined, so that converting and dropping the operands is in the download once, not at each use.
 macro_rules! operators {
     ($($operator:ident $method:ident $implementation:ident,)*) => {$(
         impl<T: Into<Index>> ops::$operator<T> for Index {
             type Output = Index;
+            #[inline(never)]
             fn $method(self, other: T) -> Index {
                 self.$implementation(&other.into())
             }
@@ -58,6 +60,7 @@ macro_rules! operators {
 
         impl<T: Into<Index>> ops::$operator<T> for &Index {
             type Output = Index;
+            #[inline(never)]
             fn $method(self, other: T) -> Index {
                 self.$implementation(&other.into())
             }

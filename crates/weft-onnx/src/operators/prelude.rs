@@ -17,12 +17,14 @@ pub(crate) fn replaced(all: &[Index], axis: usize, entry: impl Into<Index>) -> V
 
 /// What can stand in a [`list`].
 pub(crate) trait Entry {
-    fn entry(&self) -> Index;
+    fn add_to(&self, all: &mut Vec<Index>);
 }
 
 impl<T: Clone + Into<Index>> Entry for T {
-    fn entry(&self) -> Index {
-        self.clone().into()
+    /// Not inlined, since hundreds of lists would each carry a copy into the download.
+    #[inline(never)]
+    fn add_to(&self, all: &mut Vec<Index>) {
+        all.push(self.clone().into());
     }
 }
 
@@ -34,7 +36,7 @@ macro_rules! list {
         list!(@add $all $($($rest)*)?);
     };
     (@add $all:ident $one:expr $(, $($rest:tt)*)?) => {
-        $all.extend_from_slice(&[Entry::entry(&$one)]);
+        Entry::add_to(&$one, &mut $all);
         list!(@add $all $($($rest)*)?);
     };
     ($($entries:tt)*) => {{

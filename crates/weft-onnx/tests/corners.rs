@@ -24,6 +24,15 @@ fn graph_of(node: Part, inputs: &[&str], outputs: &[&str]) -> Part {
         .with_all(graph::OUTPUT, outputs.iter().map(named))
 }
 
+fn looping(inputs: &[&str], body: Part) -> Part {
+    let body = Message::default().with(attribute::NAME, "body").with(attribute::GRAPH, body);
+    make_node("Loop", inputs, &["y"], &[]).with(node::ATTRIBUTE, body)
+}
+
+fn trips(count: i64) -> Part {
+    make_tensor("trips", dtype::INT64, &[], onnx::int_bytes(&[count]))
+}
+
 /// The elements of a node's output "y", whose operands are all constants.
 fn run(opset: i64, node: Part, constants: &[Part]) -> Result<Vec<f64>> {
     let graph = graph_of(node, &[], &["y"]).with_all(graph::INITIALISER, constants.to_vec());
@@ -75,11 +84,17 @@ fn each_iteration_draws_other_numbers() {
     for attributes in [&attributes[..1], &attributes] {
         let body =
             graph_of(make_node("RandomUniform", &[], &["drawn"], attributes), &["round", "on"], &["on", "drawn"]);
-        let body = Message::default().with(attribute::NAME, "body").with(attribute::GRAPH, body);
-        let node = make_node("Loop", &["trips"], &["y"], &[]).with(node::ATTRIBUTE, body);
-        let mut drawn = run(21, node, &[make_tensor("trips", dtype::INT64, &[], onnx::int_bytes(&[4]))]).unwrap();
+        let mut drawn = run(21, looping(&["trips"], body), &[trips(4)]).unwrap();
         drawn.sort_by(f64::total_cmp);
         drawn.dedup();
         assert_eq!(drawn.len(), 8);
     }
+}
+
+#[test]
+fn an_old_subgraph_may_list_its_weights_among_its_inputs() {
+    let body =
+        graph_of(make_node("Add", &["sum", "step"], &["next"], &[]), &["round", "on", "sum", "step"], &["on", "next"]);
+    let node = looping(&["trips", "", "start"], body.with(graph::INITIALISER, floats("step", &[], &[2.0])));
+    assert_eq!(run(8, node, &[trips(3), ones("start", &[])]), Ok(vec![7.0]));
 }

@@ -134,9 +134,12 @@ impl Node<'_> {
         graph: &mut Builder,
     ) -> Result<Vec<Item>> {
         let body = self.subgraph(name)?;
-        let (taken, given) = (body.inputs.len(), arguments.len());
+        // Before version 4 of the format, a graph had to list its weights among its inputs.
+        let given = arguments.len();
+        let ports = || body.inputs.iter().filter(|port| !port.optional || body.inputs.len() == given);
+        let taken = ports().count();
         ensure!(taken == given, InvalidModel, "\"{name}\" takes {taken} inputs, but is given {given}");
-        let inputs = body.inputs.iter().map(|port| &*port.name).zip(arguments).collect();
+        let inputs = ports().map(|port| &*port.name).zip(arguments).collect();
         let results = scope.lower(body, inputs, graph);
         graph.set_origin(self.place);
         results

@@ -69,26 +69,31 @@ fn detections(
     let corners = ["Sub", "Add"].map(|operator| graph.apply(operator, &[centres, halves]));
     let mut kept = graph.arithmetic(scores, &[("Greater", &[options.number("threshold", Some(0.5))?])]);
     if suppresses {
-        let mut pairs = |operator: &str, x: Value| {
-            let others = graph.listed("Unsqueeze", x, &[1]);
-            graph.apply(operator, &[x, others])
-        };
-        let near = pairs("Max", corners[0]);
-        let far = pairs("Min", corners[1]);
-        let is_alike = pairs("Equal", classes);
-        let sides = graph.apply("Sub", &[far, near]);
-        let sides = graph.apply("Relu", &[sides]);
-        let [shared, areas] = [sides, sizes].map(|sides| graph.listed("ReduceProd", sides, &[-1]));
-        let other_areas = graph.listed("Unsqueeze", areas, &[1]);
-        let both = graph.apply("Add", &[areas, other_areas]);
-        let union = graph.apply("Sub", &[both, shared]);
-        let allowed = graph.arithmetic(union, &[("Mul", &[options.number("overlap", Some(0.45))?])]);
-        let overlaps = graph.apply("Greater", &[shared, allowed]);
-        let conflicts = graph.apply("And", &[overlaps, is_alike]);
-        let conflicts = graph.listed("Squeeze", conflicts, &[2]);
+        let conflicts = conflicts(graph, corners, sizes, classes, options.number("overlap", Some(0.45))?);
         kept = graph.apply("weft.Suppress", &[kept, conflicts]);
     }
     Ok(vec![("scores", scores), ("classes", classes), ("corners", graph.join(&corners, 1)), ("kept", kept)])
+}
+
+/// For each pair of boxes, whether they are of one class and share more than `overlap` of their union.
+fn conflicts(graph: &mut Graph, corners: [Value; 2], sizes: Value, classes: Value, overlap: f64) -> Value {
+    let mut pairs = |operator: &str, x: Value| {
+        let others = graph.listed("Unsqueeze", x, &[1]);
+        graph.apply(operator, &[x, others])
+    };
+    let near = pairs("Max", corners[0]);
+    let far = pairs("Min", corners[1]);
+    let is_alike = pairs("Equal", classes);
+    let sides = graph.apply("Sub", &[far, near]);
+    let sides = graph.apply("Relu", &[sides]);
+    let [shared, areas] = [sides, sizes].map(|sides| graph.listed("ReduceProd", sides, &[-1]));
+    let other_areas = graph.listed("Unsqueeze", areas, &[1]);
+    let both = graph.apply("Add", &[areas, other_areas]);
+    let union = graph.apply("Sub", &[both, shared]);
+    let allowed = graph.arithmetic(union, &[("Mul", &[overlap])]);
+    let overlaps = graph.apply("Greater", &[shared, allowed]);
+    let conflicts = graph.apply("And", &[overlaps, is_alike]);
+    graph.listed("Squeeze", conflicts, &[2])
 }
 
 /// Opaque RGBA, from one channel or three. Each row is padded to a multiple of `alignment` pixels.

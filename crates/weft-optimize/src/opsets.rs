@@ -149,10 +149,6 @@ impl Model {
 }
 
 fn refusal(subject: &str, version: i64) -> wasm_bindgen::JsValue {
-    failure(
-        "unsupported",
-        &format!(
-            "these weights need opset {version}, and Weft cannot raise {subject} to it. Export with that opset, or use --weights f16"
-        ),
-    )
+    let cause = format!("these weights need opset {version}, and Weft cannot raise {subject} to it");
+    failure("unsupported", &format!("{cause}. Export with that opset, or use --weights f16"))
 }

@@ -62,7 +62,8 @@ pub fn workgroup_size(module: &Module, entry: &EntryPoint, constants: &Object) -
     let mut size = entry.workgroup_size;
     for (extent, formula) in size.iter_mut().zip(entry.workgroup_size_overrides.unwrap_or_default()) {
         if let Some(formula) = formula {
-            let message = "the workgroup size needs an override that has no value, or more than + - * / << >>. Give it in constants";
+            let message = "the workgroup size needs an override that has no value, or more than + - * / << >>. \
+                           Give it in constants";
             *extent =
                 evaluate(module, formula, constants).ok_or_else(|| failure("invalid-argument", message.into()))?;
         }

@@ -2,7 +2,7 @@
 
 use crate::failure;
 use js_sys::{Array, ArrayBuffer, Object, Reflect};
-use naga::{ArraySize, Handle, Module, Scalar, ScalarKind, Type, TypeInner, VectorSize};
+use naga::{ArraySize, Handle, Module, Scalar, ScalarKind, StructMember, Type, TypeInner, VectorSize};
 use wasm_bindgen::prelude::*;
 
 /// Larger data belongs in a typed array, which needs no encoding.
@@ -81,36 +81,52 @@ impl Writer<'_> {
             }
             TypeInner::Array { base, size, stride } => {
                 let count = if let ArraySize::Constant(count) = size { Some(count.get() as usize) } else { None };
-                let all = elements(path, value, count)?;
-                if all.is_empty() {
-                    return Err(failure("wrong-shape", format!("{path} is empty, which WebGPU does not allow")));
-                }
-                self.reach(offset, all.len().saturating_mul(stride as usize), path)?;
-                let mut places = all.iter().enumerate();
-                places.try_for_each(|(place, item)| {
-                    self.value(base, offset + place * stride as usize, &format!("{path}[{place}]"), item)
-                })
+                self.array(base, stride as usize, offset, path, &elements(path, value, count)?)
             }
-            TypeInner::Struct { ref members, .. } if value.is_object() => {
-                let keys = Object::keys(value.unchecked_ref::<Object>());
-                let is_stray = |key: &String| members.iter().all(|member| member.name.as_ref() != Some(key));
-                if let Some(stray) = keys.iter().filter_map(|key| key.as_string()).find(is_stray) {
-                    return Err(failure("unknown-input", format!("{path} has no member \"{stray}\"")));
-                }
-                members.iter().try_for_each(|member| {
-                    let name = member.name.as_deref().unwrap_or_default();
-                    match Reflect::get(value, &name.into())? {
-                        given if given.is_undefined() => {
-                            Err(failure("missing-input", format!("{path}.{name} is missing")))
-                        }
-                        given => {
-                            self.value(member.ty, offset + member.offset as usize, &format!("{path}.{name}"), &given)
-                        }
-                    }
-                })
-            }
+            TypeInner::Struct { ref members, .. } if value.is_object() => self.structure(members, offset, path, value),
             _ => Err(failure("wrong-type", format!("{path} must be an object with its structure's members"))),
         }
+    }
+
+    fn array(
+        &mut self,
+        base: Handle<Type>,
+        stride: usize,
+        offset: usize,
+        path: &str,
+        all: &[JsValue],
+    ) -> Result<(), JsValue> {
+        if all.is_empty() {
+            return Err(failure("wrong-shape", format!("{path} is empty, which WebGPU does not allow")));
+        }
+        self.reach(offset, all.len().saturating_mul(stride), path)?;
+        for (place, item) in all.iter().enumerate() {
+            self.value(base, offset + place * stride, &format!("{path}[{place}]"), item)?;
+        }
+        Ok(())
+    }
+
+    fn structure(
+        &mut self,
+        members: &[StructMember],
+        offset: usize,
+        path: &str,
+        value: &JsValue,
+    ) -> Result<(), JsValue> {
+        let keys = Object::keys(value.unchecked_ref::<Object>());
+        let is_stray = |key: &String| members.iter().all(|member| member.name.as_ref() != Some(key));
+        if let Some(stray) = keys.iter().filter_map(|key| key.as_string()).find(is_stray) {
+            return Err(failure("unknown-input", format!("{path} has no member \"{stray}\"")));
+        }
+        for member in members {
+            let name = member.name.as_deref().unwrap_or_default();
+            let given = Reflect::get(value, &name.into())?;
+            if given.is_undefined() {
+                return Err(failure("missing-input", format!("{path}.{name} is missing")));
+            }
+            self.value(member.ty, offset + member.offset as usize, &format!("{path}.{name}"), &given)?;
+        }
+        Ok(())
     }
 
     /// A column of three takes the room of four.

@@ -2,7 +2,7 @@
 
 use super::Machine;
 use super::element::Element;
-use crate::{Attention, Binary, Combine, Expr, Node, Op, Result, Scalar, Type, Unary, axes, bail};
+use crate::{Attention, Binary, Combine, Expr, Node, Op, Result, Scalar, Scatter, Statistic, Type, Unary, axes, bail};
 use std::cmp::Ordering;
 
 /// Every position in a shape, in row-major order, each after `prefix`.
@@ -40,77 +40,91 @@ impl Machine<'_> {
         let reduce = |combine, term: &Expr, window: &[usize], epilogue: &Expr| {
             each(&|at| self.at(epilogue, at, &[self.fold(combine, term, at, window, &[])?]))
         };
-        let (rows, row_length) = shape.split_last().map_or((shape, 1), |(last, rows)| (rows, *last));
-        let mut out: Vec<Scalar> = Vec::new();
         match &node.op {
-            Op::Map(body) | Op::Append { body, .. } => return each(&|at| self.at(body, at, &[])),
-            Op::Reduce(op) => return reduce(op.combine, &op.term, &inner, &op.epilogue),
-            Op::MatMul(op) => return reduce(Combine::Sum, &(&op.left * &op.right), &inner, &op.epilogue),
-            Op::Attention(op) => return each(&|at| self.attend(op, at, inner[0], inner[1])),
+            Op::Map(body) | Op::Append { body, .. } => each(&|at| self.at(body, at, &[])),
+            Op::Reduce(op) => reduce(op.combine, &op.term, &inner, &op.epilogue),
+            Op::MatMul(op) => reduce(Combine::Sum, &(&op.left * &op.right), &inner, &op.epilogue),
+            Op::Attention(op) => each(&|at| self.attend(op, at, inner[0], inner[1])),
             Op::Conv(conv) => {
                 let (at, depth, outputs) = (node.axes(), conv.depth(), conv.group_outputs());
-                let group = &at[1] / &outputs;
-                let output = &at[1] % &outputs;
-                let ty = node.value.dtype().compute();
+                let (group, output, ty) = (&at[1] / &outputs, &at[1] % &outputs, node.value.dtype().compute());
                 let [input, weight] = conv.factors(&at[0], &group, &output, &at[2..], &axes(at.len(), &depth));
-                return reduce(
-                    Combine::Sum,
-                    &(input.cast(ty) * weight),
-                    &self.extents(&depth)?,
-                    &Expr::variable(0, ty),
-                );
+                reduce(Combine::Sum, &(input.cast(ty) * weight), &self.extents(&depth)?, &Expr::variable(0, ty))
             }
-            Op::Normalise { row_axes, statistics, result } => {
-                let (rows, row) = shape.split_at(shape.len() - row_axes);
-                for start in positions(&[], rows) {
-                    let mut known = Vec::new();
-                    for statistic in statistics {
-                        known.push(self.fold(statistic.combine, &statistic.term, &start, row, &known)?);
-                    }
-                    for at in positions(&start, row) {
-                        out.push(self.at(result, &at, &known)?);
-                    }
-                }
-            }
-            Op::Scan { axis, combine, term } => {
-                let stride: usize = shape[axis + 1..].iter().product();
-                for at in positions(&[], shape) {
-                    let before = if at[*axis] == 0 { combine.identity(term.ty()) } else { out[out.len() - stride] };
-                    out.push(before.binary(combine.binary(), self.at(term, &at, &[])?));
-                }
-            }
-            Op::Scatter(op) => {
-                out = each(&|at| self.at(&op.base, at, &[]))?;
-                for at in positions(&vec![0; shape.len()], &inner) {
-                    if self.at(&op.active, &at, &[])?.as_bool() {
-                        let slot = &mut out[Element::new(self, &at, &[]).position(&op.target, shape)?];
-                        let update = self.at(&op.update, &at, &[])?;
-                        *slot = op.combine.map_or(update, |combine| slot.binary(combine.binary(), update));
-                    }
-                }
-            }
-            Op::Sort { key, descending, .. } => {
-                for row in positions(&[], rows) {
-                    let row = [row, vec![0]].concat();
-                    let keys = positions(&row, &inner).map(|at| self.at(key, &at, &[])).collect::<Result<Vec<_>>>()?;
-                    let mut order: Vec<usize> = (0..keys.len()).collect();
-                    order.sort_by(
-                        |&a, &b| if *descending { compare(keys[b], keys[a]) } else { compare(keys[a], keys[b]) },
-                    );
-                    out.extend(order.iter().take(row_length).map(|&position| Scalar::int(Type::I32, position as i64)));
-                }
-            }
-            Op::Suppress { eligible, conflicts, .. } => {
-                for at in positions(&[], shape) {
-                    let place = at[rows.len()] as usize;
-                    let mut kept = self.at(eligible, &at, &[])?.as_bool();
-                    for (pair, earlier) in positions(&at, &[place]).zip(&out[out.len() - place..]) {
-                        kept = kept && !(earlier.as_bool() && self.at(conflicts, &pair, &[])?.as_bool());
-                    }
-                    out.push(Scalar::int(Type::I32, kept.into()));
-                }
-            }
+            Op::Normalise { row_axes, statistics, result } => self.normalise(shape, *row_axes, statistics, result),
+            Op::Scan { axis, combine, term } => self.scan(shape, *axis, *combine, term),
+            Op::Scatter(op) => self.scatter(op, shape, &inner),
+            Op::Sort { key, descending, .. } => self.sort(shape, inner[0], key, *descending),
+            Op::Suppress { eligible, conflicts, .. } => self.suppress(shape, eligible, conflicts),
             other => bail!(Internal, "{} computes nothing", other.name()),
+        }
+    }
+
+    fn normalise(
+        &self,
+        shape: &[usize],
+        row_axes: usize,
+        statistics: &[Statistic],
+        result: &Expr,
+    ) -> Result<Vec<Scalar>> {
+        let (rows, row) = shape.split_at(shape.len() - row_axes);
+        let mut out = Vec::new();
+        for start in positions(&[], rows) {
+            let mut known = Vec::new();
+            for statistic in statistics {
+                known.push(self.fold(statistic.combine, &statistic.term, &start, row, &known)?);
+            }
+            for at in positions(&start, row) {
+                out.push(self.at(result, &at, &known)?);
+            }
+        }
+        Ok(out)
+    }
+
+    fn scan(&self, shape: &[usize], axis: usize, combine: Combine, term: &Expr) -> Result<Vec<Scalar>> {
+        let stride: usize = shape[axis + 1..].iter().product();
+        let mut out = Vec::new();
+        for at in positions(&[], shape) {
+            let before = if at[axis] == 0 { combine.identity(term.ty()) } else { out[out.len() - stride] };
+            out.push(before.binary(combine.binary(), self.at(term, &at, &[])?));
+        }
+        Ok(out)
+    }
+
+    fn scatter(&self, op: &Scatter, shape: &[usize], domain: &[usize]) -> Result<Vec<Scalar>> {
+        let mut out = positions(&[], shape).map(|at| self.at(&op.base, &at, &[])).collect::<Result<Vec<_>>>()?;
+        for at in positions(&vec![0; shape.len()], domain) {
+            if self.at(&op.active, &at, &[])?.as_bool() {
+                let slot = &mut out[Element::new(self, &at, &[]).position(&op.target, shape)?];
+                let update = self.at(&op.update, &at, &[])?;
+                *slot = op.combine.map_or(update, |combine| slot.binary(combine.binary(), update));
+            }
+        }
+        Ok(out)
+    }
+
+    fn sort(&self, shape: &[usize], length: usize, key: &Expr, descending: bool) -> Result<Vec<Scalar>> {
+        let (rows, count) = shape.split_at(shape.len() - 1);
+        let mut out = Vec::new();
+        for row in positions(&[], rows) {
+            let row = [row, vec![0]].concat();
+            let keys = positions(&row, &[length]).map(|at| self.at(key, &at, &[])).collect::<Result<Vec<_>>>()?;
+            let mut order: Vec<usize> = (0..length).collect();
+            order.sort_by(|&a, &b| if descending { compare(keys[b], keys[a]) } else { compare(keys[a], keys[b]) });
+            out.extend(order.iter().take(count[0]).map(|&position| Scalar::int(Type::I32, position as i64)));
+        }
+        Ok(out)
+    }
+
+    fn suppress(&self, shape: &[usize], eligible: &Expr, conflicts: &Expr) -> Result<Vec<Scalar>> {
+        let mut out: Vec<Scalar> = Vec::new();
+        for at in positions(&[], shape) {
+            let place = at[shape.len() - 1] as usize;
+            let mut kept = self.at(eligible, &at, &[])?.as_bool();
+            for (pair, earlier) in positions(&at, &[place]).zip(&out[out.len() - place..]) {
+                kept = kept && !(earlier.as_bool() && self.at(conflicts, &pair, &[])?.as_bool());
+            }
+            out.push(Scalar::int(Type::I32, kept.into()));
         }
         Ok(out)
     }

@@ -10,6 +10,12 @@ const NO_NODE: usize = usize::MAX;
 
 /// Also finds the graph's captures and its optional inputs. Nodes that are in order stay so.
 pub fn put_in_order(graph: &mut Graph, weights: &[Weight]) -> Result<()> {
+    let needs = resolve_names(graph, weights)?;
+    sort(graph, needs)
+}
+
+/// For each node, the positions of the nodes that it needs.
+fn resolve_names(graph: &mut Graph, weights: &[Weight]) -> Result<Vec<Vec<usize>>> {
     let mut definers = FxHashMap::<&str, usize>::default();
     for weight in graph.initialisers.iter().filter_map(|&position| weights.get(position)) {
         definers.insert(&weight.name, NO_NODE);
@@ -40,7 +46,11 @@ pub fn put_in_order(graph: &mut Graph, weights: &[Weight]) -> Result<()> {
         needs.push(names.into_iter().map(|name| definer(name)).filter(|&node| node != NO_NODE).collect());
     }
     graph.captures = captures;
+    Ok(needs)
+}
 
+/// Depth first, with a stack of its own, since a chain of nodes may be very long.
+fn sort(graph: &mut Graph, mut needs: Vec<Vec<usize>>) -> Result<()> {
     let mut waiting: Vec<Option<NodeProto>> = graph.nodes.drain(..).map(Some).collect();
     let mut is_entered = vec![false; waiting.len()];
     for root in 0..waiting.len() {

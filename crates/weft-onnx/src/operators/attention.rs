@@ -34,6 +34,12 @@ pub fn after_past(node: &Node, position: usize, new: &Value, graph: &mut Builder
     node.optional(position).map_or(Ok(new.clone()), |past| joined(&[past, new], 2, graph))
 }
 
+/// The node's scale, where 0 stands for the usual one.
+pub fn scale_of(node: &Node, depth: &Dim, ty: Type) -> Result<Expr> {
+    let scale = node.float_or("scale", 0.0)?;
+    Ok(if scale == 0.0 { Expr::index(depth, ty).sqrt().reciprocal() } else { scale.into() })
+}
+
 /// Queries, keys and values, each `[batch, heads, sequence, width]`. Several query heads may share a key head.
 pub struct Heads<'a> {
     pub query: &'a Value,
@@ -60,10 +66,7 @@ impl Heads<'_> {
         let products = graph.matmul(wide, &list![..rows, key[2]], &query[3..], |at, step| {
             [grouped.at(&list![..at[..4], step[0]]), self.key.at(&list![at[0], at[1], at[4], step[0]])]
         })?;
-        let scale = match node.float_or("scale", 0.0)? {
-            0.0 => Expr::index(&query[3], wide.compute()).sqrt().reciprocal(),
-            scale => scale.into(),
-        };
+        let scale = scale_of(node, &query[3], wide.compute())?;
         let products = graph.reshape(&products, &list![..query[..3], key[2]])?;
         graph.map(&products, |product| product * scale)
     }

@@ -53,44 +53,70 @@ fn non_max_suppression(node: &Node, graph: &mut Builder) -> Result<Value> {
     })
 }
 
-fn roi_align(node: &Node, graph: &mut Builder) -> Result<Value> {
-    let (x, regions) = (node.ranked(0, 4..=4)?, &node.ranked(1, 2..=2)?.shape()[0]);
-    let boxes = node.shaped(1, &list![regions, 4], graph)?;
-    let images = node.shaped(2, &list![regions], graph)?;
-    let bins = [node.count_or("output_height", Some(1))?, node.count_or("output_width", Some(1))?];
-    let scale = node.float_or("spatial_scale", 1.0)?;
-    let ratio = node.int_or("sampling_ratio", 0)?.clamp(0, 1 << 12);
-    let transform = node.choice("coordinate_transformation_mode", &["half_pixel", "output_half_pixel"])?;
-    let is_centred = node.opset >= 16 && transform == "half_pixel";
-    let is_max = node.choice("mode", &["avg", "max"])? == "max";
-    let corner =
-        |region: &Index, part: usize| boxes.at(&list![region, part]) * scale - if is_centred { 0.5 } else { 0.0 };
-    let bin_size = |region: &Index, axis: usize| {
-        let size = corner(region, 3 - axis) - corner(region, 1 - axis);
-        (if is_centred { size } else { size.max(1) }) / bins[axis]
-    };
-    let samples = |region: &Index, axis: usize| {
-        if ratio > 0 { Expr::from(ratio as i32) } else { bin_size(region, axis).ceil().cast(Type::I32) }
-    };
-    let mut window = vec![Dim::from(ratio); 2];
-    for axis in (0..2).filter(|_| ratio == 0) {
-        let most =
-            graph.reduce(DType::I32, &[], &list![regions], Combine::Max, |_, region| samples(&region[0], axis))?;
-        window[axis] = graph.dims(&most)?.remove(0).max(1);
+/// Regions of an image, each cut into bins that are sampled on a grid. Axis 0 runs down, and axis 1 across.
+struct Regions<'a> {
+    boxes: &'a Value,
+    bins: [i64; 2],
+    scale: f32,
+    is_centred: bool,
+    /// The samples along each side of a bin, or 0 for one to a pixel.
+    ratio: i32,
+}
+
+impl<'a> Regions<'a> {
+    fn new(node: &'a Node, graph: &mut Builder) -> Result<Self> {
+        let transform = node.choice("coordinate_transformation_mode", &["half_pixel", "output_half_pixel"])?;
+        Ok(Regions {
+            boxes: node.shaped(1, &list![node.ranked(1, 2..=2)?.shape()[0], 4], graph)?,
+            bins: [node.count_or("output_height", Some(1))?, node.count_or("output_width", Some(1))?],
+            scale: node.float_or("spatial_scale", 1.0)?,
+            is_centred: node.opset >= 16 && transform == "half_pixel",
+            ratio: node.int_or("sampling_ratio", 0)?.clamp(0, 1 << 12) as i32,
+        })
     }
 
-    let shape = list![regions, x.shape()[1], bins[0], bins[1]];
+    fn edge(&self, region: &Index, part: usize) -> Expr {
+        self.boxes.at(&list![region, part]) * self.scale - if self.is_centred { 0.5 } else { 0.0 }
+    }
+
+    fn bin_size(&self, region: &Index, axis: usize) -> Expr {
+        let size = self.edge(region, 3 - axis) - self.edge(region, 1 - axis);
+        (if self.is_centred { size } else { size.max(1) }) / self.bins[axis]
+    }
+
+    fn sample_count(&self, region: &Index, axis: usize) -> Expr {
+        if self.ratio > 0 { self.ratio.into() } else { self.bin_size(region, axis).ceil().cast(Type::I32) }
+    }
+
+    /// Of any region. Without a ratio, it is read back.
+    fn most_samples(&self, axis: usize, graph: &mut Builder) -> Result<Dim> {
+        if self.ratio > 0 {
+            return Ok(self.ratio.into());
+        }
+        let regions = &self.boxes.shape()[..1];
+        let most = graph.reduce(DType::I32, &[], regions, Combine::Max, |_, at| self.sample_count(&at[0], axis))?;
+        Ok(graph.dims(&most)?.remove(0).max(1))
+    }
+
+    fn place(&self, region: &Index, axis: usize, bin: &Index, sample: &Index) -> Expr {
+        let (size, count) = (self.bin_size(region, axis), self.sample_count(region, axis));
+        self.edge(region, 1 - axis) + &size * bin + (size.like(0.5) + sample) * &size / count
+    }
+}
+
+fn roi_align(node: &Node, graph: &mut Builder) -> Result<Value> {
+    let (x, regions) = (node.ranked(0, 4..=4)?, Regions::new(node, graph)?);
+    let images = node.shaped(2, &regions.boxes.shape()[..1], graph)?;
+    let is_max = node.choice("mode", &["avg", "max"])? == "max";
+    let window = [regions.most_samples(0, graph)?, regions.most_samples(1, graph)?];
+    let shape = list![images.shape()[0], x.shape()[1], regions.bins[0], regions.bins[1]];
     let fault = graph.fault("a region names no image of the batch");
     let combine = if is_max { Combine::Max } else { Combine::Sum };
     let pooled = graph.reduce(x.dtype().widened(), &shape, &window, combine, |at, sample| {
         let (mut exists, mut is_near, mut taps) = (Expr::from(true), Expr::from(true), Vec::new());
         for axis in 0..2 {
-            let count = samples(&at[0], axis);
-            let extent = &x.shape()[axis + 2];
-            let size = bin_size(&at[0], axis);
-            let place =
-                corner(&at[0], 1 - axis) + &size * &at[axis + 2] + (size.like(0.5) + &sample[axis]) * &size / &count;
-            exists = exists & count.greater(&sample[axis]);
+            let (place, extent) = (regions.place(&at[0], axis, &at[axis + 2], &sample[axis]), &x.shape()[axis + 2]);
+            exists = exists & regions.sample_count(&at[0], axis).greater(&sample[axis]);
             is_near = is_near & place.greater_equal(-1) & place.less_equal(extent);
             taps.push(linear_taps(&place.clamp(0, extent - 1)));
         }
@@ -99,7 +125,7 @@ fn roi_align(node: &Node, graph: &mut Builder) -> Result<Value> {
         exists.when(is_near.select(&value, 0), combine.identity(value.ty()))
     })?;
     graph.generate(x.dtype(), &shape, |at| {
-        let count = samples(&at[0], 0).max(0) * samples(&at[0], 1).max(0);
+        let count = regions.sample_count(&at[0], 0).max(0) * regions.sample_count(&at[0], 1).max(0);
         count.equal(0).select(0, if is_max { pooled.at(at) } else { pooled.at(at) / &count })
     })
 }

@@ -14,6 +14,7 @@ mod functions;
 mod fused;
 mod fused_attention;
 mod fused_quantisation;
+mod grouped_attention;
 mod indexing;
 mod linear_attention;
 mod loops;

@@ -3,18 +3,19 @@
 //! A run that needs no size from the device is one segment. Its recording is kept, and a later run with the same
 //! sizes goes straight to the device.
 
-use crate::context::{byte_length, element_count};
-use crate::interpreter::{Held, Interpreter};
+use crate::interpreter::Interpreter;
 use crate::load::{Weights, compute_constants, likely_sizes, request_likely_kernels};
+use crate::placement::{place_inputs, resident};
 use crate::plan::Plan;
 use crate::pool::Hint;
 use crate::profile::Probe;
-use crate::queue::{Address, Queue, Storage};
+use crate::queue::{Queue, Storage};
+use crate::recording::{Recording, finish, record_outputs};
 use crate::segment::{Cache, Input, Run};
-use crate::{Array, Buffer, BufferId, Call, Contents, Context, ListId, Pause};
+use crate::{Array, Call, Context, Pause};
 use std::rc::Rc;
 use weft_compiler::Tuning;
-use weft_ir::{Append, Code, DType, Error, Graph, Key, Program, Result, Symbol, Symbols, ensure, error};
+use weft_ir::{Append, Code, Graph, Key, Program, Result, Symbol, Symbols, ensure};
 
 /// One of the program's outputs, as a caller wants it.
 #[derive(Clone, Copy, Hash)]
@@ -34,25 +35,6 @@ pub struct Executable {
     constants: Vec<Option<Storage>>,
     input_hints: Vec<[Hint; 2]>,
     last: Option<Recording>,
-}
-
-/// The last segment of a run.
-struct Recording {
-    /// Of the inputs' forms and the requests.
-    key: Key,
-    inputs_read: Vec<(usize, Vec<u8>)>,
-    uploads: Vec<(usize, Address)>,
-    outputs: Vec<Output>,
-    /// The list as last prepared, and the externals that it was prepared for.
-    list: Option<(ListId, Vec<BufferId>)>,
-}
-
-struct Output {
-    dtype: DType,
-    shape: Vec<usize>,
-    address: Address,
-    /// A kept cache stays where it was computed: its buffer, and its growing axis.
-    cache: Option<(Rc<Buffer>, usize)>,
 }
 
 impl Executable {
@@ -121,9 +103,8 @@ impl Executable {
             .iter()
             .map(|input| (&input.array.shape, input.array.leading, input.channels_last, resident(input).is_some()));
         let key = Key::of(&(forms.collect::<Vec<_>>(), requests));
-        let is_unchanged = |(number, bytes): &(usize, Vec<u8>)| matches!(&inputs[*number].array.contents, Contents::Host(now) if now.to_vec() == *bytes);
         let must_walk = probe.as_ref().is_some_and(|probe| probe.wants_steps());
-        let last = self.last.take().filter(|last| last.key == key && last.inputs_read.iter().all(is_unchanged));
+        let last = self.last.take().filter(|last| last.serves(key, inputs));
 
         self.queue.externals = inputs.iter().filter_map(resident).map(|buffer| buffer.id).collect();
         let appends = &self.graph.appends;
@@ -174,129 +155,4 @@ impl Executable {
         }
         outcome
     }
-}
-
-fn resident<'a>(input: &Input<'a>) -> Option<&'a Rc<Buffer>> {
-    if let Contents::Resident(buffer) = &input.array.contents { Some(buffer) } else { None }
-}
-
-fn place_inputs(run: &mut Run, hints: &[[Hint; 2]], appends: &[Append]) -> Result<Vec<Held>> {
-    let (mut placed, mut externals) = (Vec::new(), 0..);
-    for (number, input) in run.inputs.iter().enumerate() {
-        let storage = match resident(input) {
-            Some(_) => Storage::External(externals.next().unwrap_or(0)),
-            None => run.queue.lease(input.array.byte_length(), &hints[number][0])?,
-        };
-        run.uploads.push((number, storage.address()));
-        placed.push(Held { storage, shape: input.array.shape.clone() });
-    }
-    // Only once every input has its memory may any be given back, since they are all written first.
-    for (number, (input, held)) in run.inputs.iter().zip(&mut placed).enumerate() {
-        let Array { dtype, shape, leading, .. } = input.array;
-        let wanted = appends.iter().find(|append| append.input == number).map_or(0, |append| append.axis);
-        let mut swap = |held: &mut Held, sizes: [u64; 4]| {
-            let storage = run.queue.lease(input.array.byte_length(), &hints[number][1])?;
-            run.queue.swap_axes(*dtype, storage.address(), held.storage.address(), sizes)?;
-            held.storage = storage;
-            Ok::<_, Error>(())
-        };
-        if *leading != wanted && *leading > 0 {
-            swap(held, from_first(shape, *leading))?;
-        }
-        if let (true, &[batch, height, width, channels]) = (input.channels_last, &shape[..]) {
-            swap(held, [batch, height * width, channels, 1].map(|size| size as u64))?;
-        }
-        held.shape = input.shape();
-        if wanted > 0 {
-            let [_, rows, outer, width] = from_first(&held.shape, wanted);
-            if *leading != wanted {
-                swap(held, [1, outer, rows, width])?;
-            }
-            held.shape[..=wanted].rotate_right(1);
-        }
-    }
-    Ok(placed)
-}
-
-/// The sizes whose swap puts a tensor back in order that is stored with `axis` first.
-fn from_first(shape: &[usize], axis: usize) -> [u64; 4] {
-    [1, shape[axis] as u64, element_count(&shape[..axis]), element_count(&shape[axis + 1..])]
-}
-
-/// Any other kept output than a cache is a copy, so that whatever the caller does with it touches no weight, input or
-/// other output.
-fn record_outputs(
-    run: &mut Run,
-    plan: &Plan,
-    appends: &[Append],
-    results: &[Held],
-    requests: &[Request],
-    key: Key,
-) -> Result<Recording> {
-    let (mut outputs, mut externals, mut reordered) = (Vec::new(), run.queue.externals.len().., Vec::new());
-    for request in requests {
-        let found = results.get(request.output).zip(plan.main.outputs.get(request.output));
-        let (held, located) = found.ok_or_else(|| error!(Internal, "the plan has no output {}", request.output))?;
-        let mut output = Output {
-            dtype: located.value.dtype(),
-            shape: held.shape.clone(),
-            address: held.storage.address(),
-            cache: None,
-        };
-        let bytes = byte_length(output.dtype, &output.shape);
-        if let Some(&Append { axis, .. }) = appends.iter().find(|append| append.output == request.output) {
-            output.shape[..=axis].rotate_left(1);
-            let cache = run.caches.iter().find(|cache| cache.result == located.place);
-            output.cache = cache.and_then(|cache| Some((cache.buffer.clone()?, axis)));
-            if output.cache.is_none() {
-                let storage = run.queue.lease(bytes, &Hint::default())?;
-                run.queue.swap_axes(
-                    output.dtype,
-                    storage.address(),
-                    output.address,
-                    from_first(&output.shape, axis),
-                )?;
-                output.address = storage.address();
-                reordered.push(storage);
-            }
-        }
-        if request.keep && output.cache.is_none() {
-            run.queue.copy(Address::External(externals.next().unwrap_or(0)), 0, output.address, bytes)?;
-        }
-        outputs.push(output);
-    }
-    let (inputs_read, uploads) = (std::mem::take(&mut run.inputs_read), run.uploads.clone());
-    Ok(Recording { key, inputs_read, uploads, outputs, list: None })
-}
-
-async fn finish(
-    run: &mut Run<'_>,
-    recording: &mut Recording,
-    requests: &[Request],
-    is_deferred: bool,
-) -> Result<Vec<Array>> {
-    let (mut kept, mut reads) = (Vec::new(), Vec::new());
-    for (output, request) in recording.outputs.iter().zip(requests) {
-        let bytes = byte_length(output.dtype, &output.shape);
-        let copy = (request.keep && output.cache.is_none()).then(|| run.queue.context.allocate(bytes)).transpose()?;
-        run.queue.externals.extend(copy.as_ref().map(|buffer| buffer.id));
-        reads.push((output.address, if request.keep { 0 } else { bytes }));
-        kept.push(copy.map(|buffer| (buffer, 0)).or_else(|| output.cache.clone()));
-    }
-    let list = match &recording.list {
-        Some((list, externals)) if *externals == run.queue.externals => *list,
-        _ => run.prepare().await?,
-    };
-    recording.list = Some((list, run.queue.externals.clone()));
-    run.uploads.clone_from(&recording.uploads);
-    run.submit(list).await?;
-    let waits = !is_deferred || requests.iter().any(|request| !request.keep);
-    let mut contents = if waits { run.read(&reads).await? } else { Vec::new() }.into_iter();
-    let array = |(Output { dtype, shape, .. }, kept): (&Output, Option<(Rc<Buffer>, usize)>)| {
-        let bytes = contents.next().unwrap_or_else(|| Box::new(Vec::new()));
-        let Some((buffer, leading)) = kept else { return Array::new(*dtype, shape, Contents::Host(bytes)) };
-        buffer.filled.set(byte_length(*dtype, shape));
-        Array { leading, ..Array::new(*dtype, shape, Contents::Resident(buffer)) }
-    };
-    Ok(recording.outputs.iter().zip(kept).map(array).collect())
 }

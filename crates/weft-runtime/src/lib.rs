@@ -14,10 +14,12 @@ mod interpreter;
 mod library;
 mod load;
 mod parking;
+mod placement;
 mod plan;
 mod pool;
 mod profile;
 mod queue;
+mod recording;
 mod segment;
 mod session;
 

@@ -2,5 +2,6 @@
 
 pub mod attention;
 pub mod matmul;
+mod product;
 mod scaled;
 pub mod tile;

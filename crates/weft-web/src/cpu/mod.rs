@@ -1,89 +1,40 @@
 //! The CPU device: generated modules that work in a memory of their own.
 
 mod heap;
+mod lists;
+mod modules;
 mod team;
 
+pub use modules::best_tier;
 pub use team::ThreadPool;
 
 use crate::bytes::{JsBytes, ranges};
-use crate::js::{field, now, object, settled};
+use crate::js::now;
 use crate::table::Table;
 use heap::Heap;
-use js_sys::{Promise, Uint8Array, WebAssembly};
+use js_sys::Uint8Array;
+use lists::List;
+use modules::{Exported, instantiate};
 use std::any::Any;
 use std::ops::Range;
 use team::Team;
 use wasm_bindgen::prelude::*;
 use weft_compiler::{Kernel, Target};
-use weft_ir::{Code, Result, bail};
+use weft_ir::Result;
 use weft_runtime::{BufferId, Bytes, Context, Device, Dispatch, HostBytes, KernelId, ListId, Pause, Pending, Readback};
-use weft_wasm::{Cpu, Options, Tier, driver, frame};
+use weft_wasm::{Cpu, Options, frame};
 
 /// Small enough to follow close behind a page that is still copying an input.
 const COPIED_AT_ONCE: u64 = 1 << 18;
-
-#[wasm_bindgen]
-extern "C" {
-    /// A function of a generated module.
-    pub type Exported;
-    #[wasm_bindgen(method, js_name = call)]
-    fn call4(this: &Exported, receiver: &JsValue, a: u32, b: u32, c: u32, d: u32);
-    #[wasm_bindgen(method, js_name = call)]
-    fn call6(this: &Exported, receiver: &JsValue, a: u32, b: u32, c: u32, d: u32, e: u32, f: u32) -> u32;
-
-    #[wasm_bindgen(js_namespace = WebAssembly, js_name = instantiate)]
-    fn instantiate_bytes(bytes: &Uint8Array, imports: &JsValue) -> Promise;
-}
 
 /// Beyond this, more threads mostly meet slower cores and the limit of the memory's bandwidth.
 const MOST_DEFAULT_THREADS: u32 = 8;
 const MOST_THREADS: u32 = 64;
 
-/// A thread's share of a step comes in this many chunks, which evens out their ends and lets a long step pause.
-const CHUNKS_PER_THREAD: u32 = 32;
-
-/// A lone thread reads the clock after each chunk, which must not outweigh the chunk.
-const LEAST_LONE_CHUNK: u32 = 32;
-
-/// A list whose steps all have fewer groups than this is over before a thread would wake.
-const FEWEST_SHARED_GROUPS: u32 = 4;
-
-/// Gives the module and its exports.
-async fn instantiate(bytes: &Uint8Array, heap: &Heap, table: &JsValue) -> Result<(JsValue, JsValue)> {
-    let imports =
-        object! { "env": object! { "memory": &heap.memory, "table": table }, "Math": field(&js_sys::global(), "Math") };
-    let made = settled(instantiate_bytes(bytes, &imports), Code::Internal, "generated code was refused").await?;
-    Ok((field(&made, "module"), field(&field(&made, "instance"), "exports")))
-}
-
-pub fn best_tier(limit: Option<Tier>, reasons: &mut Vec<String>) -> Result<Tier> {
-    for tier in Tier::ALL.into_iter().filter(|tier| limit.is_none_or(|limit| *tier <= limit)) {
-        if WebAssembly::validate(&Uint8Array::from(&tier.probe()[..])).unwrap_or(false) {
-            return Ok(tier);
-        }
-        reasons.push(format!("this JavaScript engine lacks WebAssembly's {}", tier.name()));
-    }
-    bail!(Unsupported, "this JavaScript engine's WebAssembly is too old. Update the browser")
-}
-
 struct Entry {
     function: Exported,
     /// Its place in the threads' tables.
     slot: u32,
-}
-
-struct Step {
-    entry: std::rc::Rc<Entry>,
-    frame: u32,
-    groups: u32,
-    chunk: u32,
-}
-
-/// Its block of memory holds the driver's form of each step, then their frames.
-#[derive(Default)]
-struct List {
-    steps: Vec<Step>,
-    block: Range<u64>,
 }
 
 pub struct CpuDevice {
@@ -155,33 +106,6 @@ impl CpuDevice {
     pub fn view(&self, buffer: BufferId, length: u64) -> Result<Uint8Array> {
         Ok(self.heap.view(self.buffers.get(buffer.0)?.start, length))
     }
-
-    async fn run_range(&self, list: &List, range: Range<usize>, pause: Option<&dyn Pause>) -> Result<()> {
-        let steps = &list.steps[range.clone()];
-        if let Some(team) = self.team.as_ref().filter(|_| steps.iter().any(|step| step.groups >= FEWEST_SHARED_GROUPS))
-        {
-            let address = |step: usize| list.block.start as u32 + step as u32 * driver::STEP_BYTES;
-            let words =
-                steps.iter().flat_map(|step| driver::step(step.entry.slot, step.frame, step.groups, step.chunk));
-            self.heap.write_words(address(range.start).into(), &words.collect::<Vec<_>>());
-            return team.run(address(range.start)..address(range.end), self.scratch, pause).await;
-        }
-        for step in steps {
-            for first in (0..step.groups).step_by(step.chunk as usize) {
-                step.entry.function.call4(
-                    &JsValue::NULL,
-                    step.frame,
-                    first,
-                    step.groups.min(first + step.chunk),
-                    self.scratch,
-                );
-                if let Some(pause) = pause.filter(|pause| pause.is_due()) {
-                    pause.pause().await?;
-                }
-            }
-        }
-        Ok(())
-    }
 }
 
 impl Device for CpuDevice {
@@ -246,28 +170,9 @@ impl Device for CpuDevice {
     }
 
     fn record(&self, list: ListId, dispatches: &[Dispatch]) -> Result<()> {
-        let (mut frames, mut steps) = (Vec::new(), Vec::new());
-        let least_chunk = if self.team.is_some() { 1 } else { LEAST_LONE_CHUNK };
-        for Dispatch { kernel, buffers, parameters } in dispatches {
-            let addresses = buffers
-                .iter()
-                .map(|buffer| Ok(self.buffers.get(buffer.0)?.start as u32))
-                .collect::<Result<Vec<_>>>()?;
-            let (entry, groups) = (self.kernels.get(kernel.0.into())?, parameters[0] as u32);
-            steps.push(Step {
-                entry,
-                frame: frames.len() as u32 * 4,
-                groups,
-                chunk: groups.div_ceil(self.thread_count() * CHUNKS_PER_THREAD).max(least_chunk),
-            });
-            frames.extend(frame::words(self.fault as u32, parameters, &addresses));
-        }
-        let step_bytes = steps.len() as u64 * u64::from(driver::STEP_BYTES);
-        let block = self.heap.allocate(step_bytes + frames.len() as u64 * 4)?;
-        self.heap.write_words(block.start + step_bytes, &frames);
-        steps.iter_mut().for_each(|step| step.frame += (block.start + step_bytes) as u32);
+        let built = self.build_list(dispatches)?;
         self.free_list(list);
-        self.lists.set(list.0.into(), List { steps, block });
+        self.lists.set(list.0.into(), built);
         Ok(())
     }
 

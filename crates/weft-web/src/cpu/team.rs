@@ -1,7 +1,7 @@
 //! The threads of a CPU device. See [`weft_wasm::driver`] for how they share a list of steps.
 
 use super::heap::Heap;
-use super::{Exported, instantiate};
+use super::modules::{Exported, instantiate};
 use crate::js::{field, list, object, settled};
 use js_sys::{Promise, Uint8Array, WebAssembly};
 use std::cell::{Cell, RefCell};

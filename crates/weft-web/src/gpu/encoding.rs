@@ -15,7 +15,7 @@ const FEWEST_AHEAD: usize = 8;
 const MOST_PARTS: usize = 4;
 const SHORTEST_PART: usize = 12;
 
-/// Each is a submit.
+/// Cuts a list into its submits: by their bytes of work and, if it `is_staggered`, by their length too.
 fn parts(launches: &[Launch], is_staggered: bool) -> Vec<&[Launch]> {
     let count = if is_staggered { (launches.len() / SHORTEST_PART).clamp(1, MOST_PARTS) } else { 1 };
     let (longest, mut parts, mut start, mut bytes) = (launches.len().div_ceil(count), Vec::new(), 0, 0);

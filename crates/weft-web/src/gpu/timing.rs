@@ -3,7 +3,7 @@
 use super::GpuDevice;
 use super::api::usage;
 use super::lists::Launch;
-use super::stream::Stretch;
+use super::staging::Stretch;
 use crate::js::object;
 use std::ops::Range;
 use weft_ir::Result;

@@ -1,0 +1,85 @@
+//! Dispatches in their final form, a function and a frame each, and how they are shared among threads.
+
+use super::{CpuDevice, Entry};
+use std::ops::Range;
+use std::rc::Rc;
+use wasm_bindgen::JsValue;
+use weft_ir::Result;
+use weft_runtime::{Dispatch, Pause};
+use weft_wasm::{driver, frame};
+
+/// A thread's share of a step comes in this many chunks, which evens out their ends and lets a long step pause.
+const CHUNKS_PER_THREAD: u32 = 32;
+
+/// A lone thread reads the clock after each chunk, which must not outweigh the chunk.
+const LEAST_LONE_CHUNK: u32 = 32;
+
+/// A list whose steps all have fewer groups than this is over before a thread would wake.
+const FEWEST_SHARED_GROUPS: u32 = 4;
+
+pub struct Step {
+    entry: Rc<Entry>,
+    frame: u32,
+    groups: u32,
+    chunk: u32,
+}
+
+/// Its block of memory holds the driver's form of each step, then their frames.
+#[derive(Default)]
+pub struct List {
+    pub steps: Vec<Step>,
+    pub block: Range<u64>,
+}
+
+impl CpuDevice {
+    pub(super) fn build_list(&self, dispatches: &[Dispatch]) -> Result<List> {
+        let (mut frames, mut steps) = (Vec::new(), Vec::new());
+        let least_chunk = if self.team.is_some() { 1 } else { LEAST_LONE_CHUNK };
+        for Dispatch { kernel, buffers, parameters } in dispatches {
+            let addresses = buffers
+                .iter()
+                .map(|buffer| Ok(self.buffers.get(buffer.0)?.start as u32))
+                .collect::<Result<Vec<_>>>()?;
+            let (entry, groups) = (self.kernels.get(kernel.0.into())?, parameters[0] as u32);
+            steps.push(Step {
+                entry,
+                frame: frames.len() as u32 * 4,
+                groups,
+                chunk: groups.div_ceil(self.thread_count() * CHUNKS_PER_THREAD).max(least_chunk),
+            });
+            frames.extend(frame::words(self.fault as u32, parameters, &addresses));
+        }
+        let step_bytes = steps.len() as u64 * u64::from(driver::STEP_BYTES);
+        let block = self.heap.allocate(step_bytes + frames.len() as u64 * 4)?;
+        self.heap.write_words(block.start + step_bytes, &frames);
+        steps.iter_mut().for_each(|step| step.frame += (block.start + step_bytes) as u32);
+        Ok(List { steps, block })
+    }
+
+    pub(super) async fn run_range(&self, list: &List, range: Range<usize>, pause: Option<&dyn Pause>) -> Result<()> {
+        let steps = &list.steps[range.clone()];
+        if let Some(team) = self.team.as_ref().filter(|_| steps.iter().any(|step| step.groups >= FEWEST_SHARED_GROUPS))
+        {
+            let address = |step: usize| list.block.start as u32 + step as u32 * driver::STEP_BYTES;
+            let words =
+                steps.iter().flat_map(|step| driver::step(step.entry.slot, step.frame, step.groups, step.chunk));
+            self.heap.write_words(address(range.start).into(), &words.collect::<Vec<_>>());
+            return team.run(address(range.start)..address(range.end), self.scratch, pause).await;
+        }
+        for step in steps {
+            for first in (0..step.groups).step_by(step.chunk as usize) {
+                step.entry.function.call4(
+                    &JsValue::NULL,
+                    step.frame,
+                    first,
+                    step.groups.min(first + step.chunk),
+                    self.scratch,
+                );
+                if let Some(pause) = pause.filter(|pause| pause.is_due()) {
+                    pause.pause().await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! Bytes to and from the runtime's buffers, each of which may span several of WebGPU's.
+
+use super::staging::Stretch;
+use super::stream::send_off;
+use super::{GpuDevice, api};
+use crate::bytes::{JsBytes, ranges};
+use js_sys::Uint8Array;
+use std::ops::Range;
+use weft_ir::Result;
+use weft_runtime::{BufferId, Bytes, HostBytes, Readback};
+
+/// The least and most bytes of an input that go to the GPU's process at once. Each part costs a submit.
+const UPLOAD_PARTS: (u64, u64) = (1 << 18, 1 << 23);
+const SMALLEST_MAPPED_PART: u64 = 1 << 19;
+
+impl GpuDevice {
+    /// The pieces under a range of a buffer: each with the offset within it, and its part of the range.
+    fn pieces(&self, buffer: BufferId, offset: u64, length: u64) -> Result<Vec<(api::Buffer, u64, Range<u64>)>> {
+        let (allocation, size) = (self.buffers.get(buffer.0)?, self.limits.piece_bytes);
+        let part = |(number, piece): (u64, &api::Buffer)| {
+            let (start, end) = (offset.max(number * size), (offset + length).min((number + 1) * size));
+            (start < end).then(|| (piece.clone(), start - number * size, start - offset..end - offset))
+        };
+        Ok((0..).zip(&allocation.pieces).filter_map(part).collect())
+    }
+
+    pub(super) fn write_pieces(&self, buffer: BufferId, offset: u64, bytes: Bytes) -> Result<()> {
+        self.stream.flush_if(&|list| list.binds(buffer));
+        self.stream.watched();
+        for (piece, start, part) in self.pieces(buffer, offset, bytes.length())? {
+            let (whole, mut tail) = (part.end / 4 * 4, [0; 4]);
+            let left_over = (part.end - whole) as usize;
+            if let Bytes::Slice(slice) = bytes {
+                self.stream.queue.write_slice(&piece, start as f64, &slice[part.start as usize..whole as usize]);
+                tail[..left_over].copy_from_slice(&slice[whole as usize..part.end as usize]);
+            } else {
+                let source = JsBytes::of(bytes);
+                self.stream.queue.write_array(&piece, start as f64, &source.part(part.start..whole));
+                source.part(whole..part.end).copy_to(&mut tail[..left_over]);
+            }
+            if left_over > 0 {
+                self.stream.queue.write_slice(&piece, (start + whole - part.start) as f64, &tail);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn upload_in_parts(&self, buffer: BufferId, bytes: &dyn HostBytes) -> Result<()> {
+        let (length, source) = (bytes.length(), JsBytes::of(Bytes::Host(bytes)));
+        let size = (length / 4).next_power_of_two().clamp(UPLOAD_PARTS.0, UPLOAD_PARTS.1);
+        if length <= size {
+            return self.write_pieces(buffer, 0, Bytes::Host(bytes));
+        }
+        self.stream.flush_if(&|list| list.binds(buffer));
+        for range in ranges(length, size) {
+            let part = source.part(range.clone());
+            let is_mapped = match &self.pieces(buffer, range.start, range.end - range.start)?[..] {
+                [(piece, start, _)] if size >= SMALLEST_MAPPED_PART => {
+                    self.stream.write_mapped(piece, *start, &part, size)
+                }
+                _ => false,
+            };
+            if !is_mapped {
+                self.write_pieces(buffer, range.start, Bytes::Host(&JsBytes::new(part, None)))?;
+            }
+            send_off().await;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn read_pieces(&self, buffers: &[(BufferId, u64)]) -> Result<Readback> {
+        let (mut stretches, mut counts) = (vec![Stretch { buffer: self.fault.clone(), length: 4 }], Vec::new());
+        for &(buffer, length) in buffers {
+            let pieces = self.pieces(buffer, 0, length)?;
+            counts.push(pieces.len());
+            stretches
+                .extend(pieces.into_iter().map(|(buffer, _, part)| Stretch { buffer, length: part.end - part.start }));
+        }
+        // One mapping holds at most a piece; nearly every read is a single batch.
+        let (mut copies, mut rest) = (Vec::new(), &stretches[..]);
+        while !rest.is_empty() {
+            let mut total = 0;
+            let overflows = |stretch: &Stretch| {
+                total += stretch.length.next_multiple_of(4);
+                total > self.limits.piece_bytes
+            };
+            let (batch, later) = rest.split_at(rest.iter().position(overflows).unwrap_or(rest.len()).max(1));
+            copies.extend(self.stream.read(batch, &self.fault).await?);
+            rest = later;
+        }
+        let (mut copies, mut fault) = (copies.into_iter(), [0; 4]);
+        copies.next().into_iter().for_each(|word| word.copy_to(&mut fault));
+        let contents = counts.into_iter().map(|count| {
+            Box::new(JsBytes::new(joined(copies.by_ref().take(count).collect()), None)) as Box<dyn HostBytes>
+        });
+        Ok(Readback { contents: contents.collect(), fault: u32::from_le_bytes(fault) })
+    }
+}
+
+fn joined(parts: Vec<Uint8Array>) -> Uint8Array {
+    if let [whole] = &parts[..] {
+        return whole.clone();
+    }
+    let all = Uint8Array::new_with_length(parts.iter().map(Uint8Array::length).sum());
+    parts.iter().fold(0, |offset, part| {
+        all.set(part, offset);
+        offset + part.length()
+    });
+    all
+}

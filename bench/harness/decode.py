@@ -13,6 +13,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from browser import open_page
+from engines import add_options, conclude, modules
 
 
 def measure(module: Path, file: str, options: argparse.Namespace) -> dict:
@@ -35,16 +36,12 @@ def describe(report: dict, subject: dict) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--engine", action="append", required=True, metavar="NAME=MODULE.mjs")
     parser.add_argument("--file", action="append", help="a file of FOLDER/onnx (default: all in expected.json)")
-    parser.add_argument("--backend", choices=["wasm", "webgpu"], default="wasm")
-    parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--tokens", type=int, default=64)
     parser.add_argument("--rounds", type=int, default=3, help="warm generations; 0 reports the cold one alone")
-    parser.add_argument("--timeout", type=float, default=300)
-    parser.add_argument("--json", type=Path, help="also write every report here")
+    add_options(parser)
     options = parser.parse_args()
-    engines = {name: Path(path).resolve() for name, path in (engine.split("=", 1) for engine in options.engine)}
+    engines = modules(options)
     expected = json.loads((options.folder / "expected.json").read_text())["tokens"]
     files = options.file or list(expected)
     for file in files:
@@ -62,10 +59,7 @@ def main() -> int:
         for name, module in engines.items():
             row[name] = measure(module, file, options)
             print(f"{file:16} {name:10} {describe(row[name], next(iter(row.values())))}", flush=True)
-    print("adapter:", *{report.get("adapter") for row in reports.values() for report in row.values()} - {None})
-    if options.json:
-        options.json.write_text(json.dumps(reports, indent=1))
-    return int(not all(next(iter(row.values())).get("correct") for row in reports.values()))
+    return conclude(reports, options)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ export interface EngineOptions {
   tiles?: "arm";
   /** Forces WebGPU limits down, by their WebGPU names. */
   limits?: Record<string, number>;
-  /** The optional WebGPU features that may be used; all by default. */
+  /** The optional features of WebGPU and WGSL that may be used, as `info.adapter.features` names them; all by default. */
   features?: string[];
   /** A GPUDevice of your own to work on. The runtime then stays in the calling thread. */
   device?: object;

@@ -7,7 +7,7 @@ import { assertAllPass, assertConforms, casesIn, conformanceCases, spread } from
 const [WASM, WEBGPU] = [{ backend: "wasm", threads: 1 }, { backend: "webgpu" }];
 const graphs = casesIn(generated("graphs", { args: ["200"] }));
 const [edges, fused] = [casesIn(generated("edges")), casesIn(generated("fused"))];
-const integers = casesIn(generated("integers"));
+const [integers, windows] = [casesIn(generated("integers")), casesIn(generated("windows"))];
 const conformance = conformanceCases();
 
 test("ONNX's node tests on wasm", (t) => assertConforms(t, conformance, WASM));
@@ -17,6 +17,9 @@ test("the edge cases on wasm", () => assertAllPass(edges, WASM));
 test("the edge cases on WebGPU", () => assertAllPass(edges, WEBGPU));
 test("ONNX Runtime's operators on wasm", () => assertAllPass(fused, WASM));
 test("a spread of ONNX Runtime's operators on WebGPU", () => assertAllPass(spread(fused, 3), WEBGPU));
+
+test("reductions over windows on wasm", () => assertAllPass(windows, WASM));
+test("reductions over windows on WebGPU", () => assertAllPass(windows, WEBGPU));
 
 test("integer products on wasm", () => assertAllPass(integers, WASM));
 test("integer products on packed dot products", async () => {

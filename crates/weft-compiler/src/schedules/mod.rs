@@ -2,6 +2,7 @@
 
 mod attention;
 mod map;
+mod normalise;
 mod ordered;
 pub mod positions;
 mod reduce;
@@ -22,7 +23,7 @@ pub fn variant(dialect: Dialect, node: &Node, symbols: &Symbols) -> u32 {
     let count = |shape: &[Dim]| element_count(shape).try_evaluate(symbols).unwrap_or(1);
     let shape = node.value.shape();
     match &node.op {
-        Op::Reduce(op) => reduce::variant(node, op, count(shape), count(&op.window)),
+        Op::Reduce(op) => reduce::variant(&node.value, op, count(shape), count(&op.window)),
         Op::Normalise { row_axes, .. } => rows::variant(count(&shape[shape.len() - row_axes..])),
         Op::Scan { axis, .. } => rows::variant(count(&shape[*axis..=*axis]) / 16),
         Op::Sort { length, .. } => sort::variant(count(std::slice::from_ref(length)), count(&shape[shape.len() - 1..])),
@@ -35,13 +36,13 @@ pub fn kernels(dialect: Dialect, node: &Node, variant: u32) -> Result<Vec<Kernel
     Ok(vec![match &node.op {
         Op::Map(body) => map::map(dialect, result, body),
         Op::Append { kept, body } => map::rows_from(dialect, result, kept, body),
-        Op::Reduce(op) => reduce::reduce(dialect, result, op, variant),
+        Op::Reduce(op) => return Ok(reduce::kernels(dialect, result, op, variant)),
         Op::MatMul(op) => {
             let (window, term, epilogue) = (op.depth.clone(), &op.left * &op.right, op.epilogue.clone());
-            reduce::reduce(dialect, result, &Reduce { combine: Combine::Sum, window, term, epilogue }, 0)
+            return Ok(reduce::kernels(dialect, result, &Reduce { combine: Combine::Sum, window, term, epilogue }, 0));
         }
         Op::Normalise { row_axes, statistics, result: formula } => {
-            reduce::normalise(dialect, result, *row_axes, statistics, formula, variant)
+            normalise::normalise(dialect, result, *row_axes, statistics, formula, variant)
         }
         Op::Attention(op) => attention::attention(dialect, result, op),
         Op::Scan { axis, combine, term } => ordered::scan(dialect, result, *axis, *combine, term, variant),

@@ -1,0 +1,63 @@
+#!/usr/bin/env python3
+"""Build reductions over long or padded windows, with what ONNX Runtime computes: windows.py OUT"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+from case import write_case
+from onnx import helper, numpy_helper
+
+random = np.random.default_rng(0)
+
+
+def noise(*shape: int) -> np.ndarray:
+    return random.standard_normal(shape).astype(np.float32)
+
+
+def write(name: str, nodes: str, x: np.ndarray, **constants: np.ndarray) -> None:
+    """`nodes` compute y from x, in ONNX's text form. A second case leaves x's last axis symbolic."""
+    for suffix, shape in {"": x.shape, "-symbolic": (*x.shape[:-1], "length")}.items():
+        graph = helper.make_graph(
+            onnx.parser.parse_graph(f"nodes () => () {{ {nodes} }}").node,
+            name,
+            [helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), shape)],
+            [onnx.ValueInfoProto(name="y")],
+            [numpy_helper.from_array(array, key) for key, array in constants.items()],
+        )
+        folder = Path(sys.argv[1]) / f"{name}{suffix}"
+        folder.mkdir(parents=True, exist_ok=True)
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+        onnx.save(model, folder / "model.onnx")
+        write_case(folder, {"x": x}, 1e-5)
+
+
+def long_windows() -> None:
+    first, last = np.array([0]), np.array([-1])
+    write("mean-of-rows", "y = ReduceMean(x, axes)", noise(3, 9001) + 1, axes=last)
+    write("mean-of-columns", "y = ReduceMean(x, axes)", noise(70_001, 3) + 1, axes=first)
+    write("greatest-of-all", "y = ReduceMax(x)", noise(4, 4096) - 9)
+    write("least-integers", "y = ReduceMin(x, axes)", random.integers(2**40, 2**41, (8200, 4)), axes=first)
+    write("place-of-greatest", "y = ArgMax<axis = 1>(x)", noise(2, 20_000))
+    constants = {"w": noise(8, 2, 1, 1), "gain": noise(8), "shift": noise(8)}
+    for name, norm in {"instance": "InstanceNormalization", "group": "GroupNormalization<num_groups = 2>"}.items():
+        write(f"{name}-norm", f"z = Conv(x, w) y = {norm}(z, gain, shift)", noise(1, 2, 90, 93), **constants)
+
+
+def padded_windows() -> None:
+    for channels, side, stride in [(32, 3, 1), (24, 7, 1), (12, 5, 2), (40, 3, 2), (6, 3, 1)]:
+        pad = side // 2
+        window = f"kernel_shape = [{side}, {side}], pads = [{pad}, 1, 0, {pad}], strides = [{stride}, {stride}]"
+        nodes = f"""
+            a = Conv(x, mix)  b = Conv<group = {channels}, {window}>(a, filters)  c = Tanh(b)
+            d = MaxPool<{window}>(c)  y = AveragePool<{window}>(d)"""
+        constants = {"mix": noise(channels, 2, 1, 1), "filters": noise(channels, 1, side, side) / side}
+        write(f"depthwise-{channels}", nodes, noise(2, 2, 23, 19), **constants)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    long_windows()
+    padded_windows()

@@ -53,7 +53,9 @@ test("a long list that is run again sees new inputs, new sizes and kept outputs"
         outputs.push((await model.run({ x0: weft.tensor(data, [rows, width]) }, { keep }))[`x${layers}`]);
         await new Promise((resolve) => setTimeout(resolve, 5));
       }
-      const results = await Promise.all(outputs.map(async (output) => [...(output.data ?? (await output.read()).data)]));
+      const results = await Promise.all(
+        outputs.map(async (output) => [...(output.data ?? (await output.read()).data)]),
+      );
       await runtime.dispose();
       return results;
     },

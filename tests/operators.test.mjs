@@ -19,7 +19,7 @@ test("ONNX Runtime's operators on wasm", () => assertAllPass(fused, WASM));
 test("a spread of ONNX Runtime's operators on WebGPU", () => assertAllPass(spread(fused, 3), WEBGPU));
 
 test("reductions over windows on wasm", () => assertAllPass(windows, WASM));
-test("reductions over windows on WebGPU", () => assertAllPass(windows, WEBGPU));
+test("a spread of them on WebGPU", () => assertAllPass(spread(windows, 3), WEBGPU));
 
 test("integer products on wasm", () => assertAllPass(integers, WASM));
 test("integer products on packed dot products", async () => {

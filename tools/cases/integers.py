@@ -38,7 +38,8 @@ def write(name: str, op: str, operands: list[np.ndarray], fed: int = 1, **attrib
     folder.mkdir(parents=True, exist_ok=True)
     onnx.save(model, folder / "model.onnx")
     [sums] = ReferenceEvaluator(model).run(None, feeds)
-    tensors = {"inputs": save_tensors(folder, "input", feeds), "outputs": save_tensors(folder, "output", {"y": sums})}
+    outputs = {"y": np.asarray(sums)}
+    tensors = {"inputs": save_tensors(folder, "input", feeds), "outputs": save_tensors(folder, "output", outputs)}
     (folder / "case.json").write_text(json.dumps({**tensors, "rtol": 0, "atol": 0}))
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Build reductions over long or padded windows, with what ONNX Runtime computes: windows.py OUT"""
+"""Build reductions over long, padded or tiny windows, with what ONNX Runtime computes: windows.py OUT"""
 
 import sys
 from pathlib import Path
@@ -56,8 +56,17 @@ def padded_windows() -> None:
         write(f"depthwise-{channels}", nodes, noise(2, 2, 23, 19), **constants)
 
 
+def tiny_products() -> None:
+    nodes = "a = MatMul(x, w)  b = Add(a, bias)  y = Relu(b)"
+    write("tiny-constant", nodes, noise(300, 2, 3), w=noise(300, 3, 5), bias=noise(5))
+    write("tiny-gram", "t = Transpose<perm = [0, 1, 3, 2]>(x)  y = MatMul(x, t)", noise(90, 3, 4, 20))
+    left, right = random.integers(0, 256, (260, 1, 32), np.uint8), random.integers(0, 256, (260, 32, 7), np.uint8)
+    write("tiny-bytes", "y = MatMulInteger(x, w, zero)", left, w=right, zero=np.array(7, np.uint8))
+
+
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     long_windows()
     padded_windows()
+    tiny_products()

@@ -32,8 +32,12 @@ const SHORTEST_PART: i64 = 64;
 /// A second dispatch takes about as long as this many rounds of a tile.
 const DISPATCH_ROUNDS: i64 = 16;
 
+/// A matrix with no more results than this, nor more steps to each, would leave a group's lanes nearly all idle.
+const TINY: i64 = 64;
+
 #[derive(Clone, Copy)]
 enum Schedule {
+    Untiled,
     OneRow,
     Split,
     Sliced,
@@ -43,8 +47,15 @@ enum Schedule {
 }
 
 /// By their variants' numbers.
-const SCHEDULES: [Schedule; 6] =
-    [Schedule::OneRow, Schedule::Split, Schedule::Sliced, Schedule::Small, Schedule::Large, Schedule::Deep];
+const SCHEDULES: [Schedule; 7] = [
+    Schedule::Untiled,
+    Schedule::OneRow,
+    Schedule::Split,
+    Schedule::Sliced,
+    Schedule::Small,
+    Schedule::Large,
+    Schedule::Deep,
+];
 
 /// Constant weights are packed unless they already are aligned rows of columns.
 pub fn prepare(node: Node, is_constant: IsConstant) -> Vec<Node> {
@@ -79,7 +90,9 @@ pub fn variant(gpu: &Gpu, result: &Value, op: &MatMul, symbols: &Symbols, tuning
     let is_large = is_busy && tuning != Tuning::SmallTiles && large.saturating_mul(3) <= small;
     let is_idle = tuning == Tuning::Balanced && small < BUSY_GROUPS && steps >= SLICED.depth as i64;
     let split_rounds = || steps / SMALL.depth as i64 / size(&split_parts(&small.into(), &steps.into()));
+    let is_tiny = size(&(matrices.rows() * matrices.columns())) <= TINY && depth <= TINY;
     let schedule = match () {
+        _ if is_tiny && small >= BUSY_GROUPS => Schedule::Untiled,
         _ if size(&matrices.rows()) <= FEW_ROWS && depth >= SMALL.depth as i64 => Schedule::OneRow,
         _ if is_large && steps >= DEEP_STEPS => Schedule::Deep,
         _ if is_large => Schedule::Large,
@@ -92,6 +105,9 @@ pub fn variant(gpu: &Gpu, result: &Value, op: &MatMul, symbols: &Symbols, tuning
 
 pub fn kernels(gpu: &Gpu, result: &Value, op: &MatMul, variant: u32) -> Result<Vec<Kernel>> {
     let tile = match SCHEDULES[variant as usize] {
+        Schedule::Untiled => {
+            return schedules::kernels(gpu.dialect(), &Node::new(result.clone(), Op::MatMul(op.clone()), &[]), 0);
+        }
         Schedule::OneRow => return Ok(vec![one_row::matmul(gpu.dialect(), result, op)]),
         Schedule::Split => return split(gpu, result, op),
         Schedule::Sliced => SLICED,

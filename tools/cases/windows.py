@@ -60,6 +60,7 @@ def tiny_products() -> None:
     nodes = "a = MatMul(x, w)  b = Add(a, bias)  y = Relu(b)"
     write("tiny-constant", nodes, noise(300, 2, 3), w=noise(300, 3, 5), bias=noise(5))
     write("tiny-gram", "t = Transpose<perm = [0, 1, 3, 2]>(x)  y = MatMul(x, t)", noise(90, 3, 4, 20))
+    write("tiny-filter", "a = Conv(x, w)  y = Sigmoid(a)", noise(1, 3, 130, 131), w=noise(4, 3, 2, 2))
     left, right = random.integers(0, 256, (260, 1, 32), np.uint8), random.integers(0, 256, (260, 32, 7), np.uint8)
     write("tiny-bytes", "y = MatMulInteger(x, w, zero)", left, w=right, zero=np.array(7, np.uint8))
 

@@ -32,7 +32,7 @@ const SHORTEST_PART: i64 = 64;
 /// A second dispatch takes about as long as this many rounds of a tile.
 const DISPATCH_ROUNDS: i64 = 16;
 
-/// A matrix with no more results than this, nor more steps to each, would leave a group's lanes nearly all idle.
+/// A tile is nearly all padding where the right factor has so few elements, or a shallow product so few results.
 const TINY: i64 = 64;
 
 #[derive(Clone, Copy)]
@@ -90,7 +90,7 @@ pub fn variant(gpu: &Gpu, result: &Value, op: &MatMul, symbols: &Symbols, tuning
     let is_large = is_busy && tuning != Tuning::SmallTiles && large.saturating_mul(3) <= small;
     let is_idle = tuning == Tuning::Balanced && small < BUSY_GROUPS && steps >= SLICED.depth as i64;
     let split_rounds = || steps / SMALL.depth as i64 / size(&split_parts(&small.into(), &steps.into()));
-    let is_tiny = size(&(matrices.rows() * matrices.columns())) <= TINY && depth <= TINY;
+    let is_tiny = size(matrices.columns()).saturating_mul(size(&matrices.rows()).min(depth)) <= TINY && depth <= TINY;
     let schedule = match () {
         _ if is_tiny && small >= BUSY_GROUPS => Schedule::Untiled,
         _ if size(&matrices.rows()) <= FEW_ROWS && depth >= SMALL.depth as i64 => Schedule::OneRow,

@@ -92,6 +92,27 @@ def gated_layers() -> None:
         write(f"matmul-{name}-norm", nodes, {"x": noise(1, 3, 96, dtype=dtype) + 1}, constants, {"rows": 3}, tolerance)
 
 
+def narrow_activations() -> None:
+    """float16 layers whose results only other matmuls read."""
+
+    def weights(**shapes: tuple[int, ...]) -> Feeds:
+        return {name: noise(*shape, dtype=np.float16) / 5 for name, shape in shapes.items()}
+
+    nodes = """
+        a = Conv(x, first)  b = Relu(a)  c = Conv<pads = [1, 1, 0, 1]>(b, padded)
+        d = Conv<group = 20, pads = [1, 1, 1, 1]>(c, depthwise)  y = Conv(d, last)"""
+    filters = weights(first=(12, 3, 1, 1), padded=(20, 12, 3, 3), depthwise=(20, 1, 3, 3), last=(6, 20, 1, 1))
+    write("matmul-narrow-filters", nodes, {"x": noise(1, 3, 9, 7, dtype=np.float16)}, filters, {"width": 7}, 3e-3)
+
+    nodes = """
+        flipped = Transpose<perm = [0, 2, 1]>(x)  scores = MatMul(x, flipped)  shares = Softmax(scores)
+        mixed = MatMul(shares, x)  projected = MatMul(mixed, projection)  normed = LayerNormalization(projected, gain)
+        hidden = MatMul(normed, up)  active = Tanh(hidden)  y = MatMul(active, down)"""
+    layer = weights(projection=(24, 28), gain=(28,), up=(28, 76), down=(76, 10))
+    for family, rows in [("matmul", 37), ("attention", 37), ("rows", 6)]:
+        write(f"{family}-narrow-layer", nodes, {"x": noise(2, rows, 24, dtype=np.float16) / 3}, layer, {}, 3e-3)
+
+
 def attentions() -> None:
     nodes = "a = MatMul(q, k)  b = Add(a, mask)  c = Softmax(b)  y = MatMul(c, v)"
     feeds = {"q": noise(2, 37, 20), "k": noise(2, 20, 71), "v": noise(2, 71, 12), "mask": noise(37, 71)}
@@ -131,5 +152,6 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     matmuls()
     gated_layers()
+    narrow_activations()
     attentions()
     rows()

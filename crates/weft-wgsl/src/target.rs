@@ -4,7 +4,7 @@ use crate::hardware;
 use crate::print::expand;
 use crate::schedules::{attention, matmul};
 use weft_compiler::{Dialect, DotProduct, Hardware, IsConstant, Kernel, Target, schedules};
-use weft_ir::{Node, Op, Result, Symbols};
+use weft_ir::{DType, Node, Op, Result, Symbols, Value, axes};
 
 /// Bindings cost time on every dispatch, and beyond this many a kernel gains little from more fusion.
 const MOST_USEFUL_BUFFERS: usize = 16;
@@ -93,11 +93,19 @@ impl Target for Gpu {
 
     fn kernels(&self, node: &Node, variant: u32) -> Result<Vec<Kernel>> {
         let dialect = self.dialect();
-        match &node.op {
-            Op::MatMul(op) => matmul::kernels(dialect, &node.value, op, variant),
-            Op::Attention(op) => Ok(attention::kernels(dialect, &node.value, op, variant)),
-            _ => schedules::kernels(dialect, node, variant),
+        let mut kernels = match &node.op {
+            Op::MatMul(op) => matmul::kernels(dialect, &node.value, op, variant)?,
+            Op::Attention(op) => attention::kernels(dialect, &node.value, op, variant),
+            _ => schedules::kernels(dialect, node, variant)?,
+        };
+
+        // A schedule that stores single elements leaves the narrowing to a Map.
+        if kernels.iter().any(|kernel| kernel.splits_words) {
+            let wide = Value::new(DType::F32, node.value.shape());
+            kernels = self.kernels(&Node::new(wide.clone(), node.op.clone(), &[]), variant)?;
+            kernels.push(schedules::map(dialect, &node.value, &wide.at(&axes(0, wide.shape()))));
         }
+        Ok(kernels)
     }
 
     /// With their sizes as parameters, the Maps that pack weights share a few pipelines.

@@ -9,8 +9,11 @@ use weft_ir::{Atom, Binary, DType, Dim, Expr, Index, Key, Scalar, Type, Value, c
 
 impl KernelBuilder {
     /// Stores a scalar, or a vector if the position varies with the component. A narrow type must be one that the
-    /// dialect [stores singly](crate::Dialect::stores_singly).
+    /// dialect [stores singly](crate::Dialect::stores_singly), or else float16.
     pub fn store(&mut self, tensor: &Value, at: &[Index], value: &Expr) {
+        if tensor.dtype() == DType::F16 {
+            return self.store_halves(tensor, at, value);
+        }
         let flat = flatten(at, tensor.shape());
         let value = value.cast(tensor.dtype().compute());
         let (Source::Memory(memory) | Source::Raw(memory, _)) = self.source(tensor) else { return };
@@ -26,6 +29,18 @@ impl KernelBuilder {
             }
         }
         self.forget_loads();
+    }
+
+    fn store_halves(&mut self, tensor: &Value, at: &[Index], value: &Expr) {
+        let packed = self.packed_halves(tensor, at);
+        let Some((words, position)) = packed.as_ref().and_then(Expr::as_load) else {
+            self.kernel.splits_words = true;
+            return;
+        };
+        let floats = self.bind_vector(value);
+        let halves =
+            self.intrinsic(Intrinsic::PackHalves, RegisterType { scalar: Type::U64, vector: false }, &[floats]);
+        self.store(words, position, &halves);
     }
 
     pub(super) fn load(&mut self, expr: &Expr, tensor: &Value, at: &[Index]) -> Register {

@@ -71,6 +71,7 @@ impl KernelBuilder {
             registers: Vec::new(),
             body: Vec::new(),
             may_fault: false,
+            splits_words: false,
             intrinsics: Vec::new(),
         };
         KernelBuilder {

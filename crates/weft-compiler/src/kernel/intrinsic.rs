@@ -18,6 +18,8 @@ pub enum Intrinsic {
     UnpackHalf,
     /// The four float16s of a uint64, as a vector.
     UnpackHalves,
+    /// The reverse of that.
+    PackHalves,
     /// Rounds a vector, or spreads a scalar, to four float16s. Their register counts as a vector of float32, but may
     /// only be moved, or given to this intrinsic and the next two.
     ToHalves,

@@ -46,6 +46,8 @@ pub struct Kernel {
     pub body: Vec<Statement>,
     /// Whether it holds a [`Statement::Fault`], and so needs the fault word.
     pub may_fault: bool,
+    /// Whether it was asked to store a float16 outside an aligned vector. No GPU can, so it must not run.
+    pub splits_words: bool,
     /// Those that it uses, once each.
     pub intrinsics: Vec<Intrinsic>,
 }

@@ -6,6 +6,7 @@ mod columns;
 mod constants;
 mod convolution;
 mod epilogues;
+mod halves;
 mod inline;
 mod invariants;
 mod layout;
@@ -126,6 +127,10 @@ const PASSES: &[Pass] = &[
     expansion!("limit-operands", |node, context| operand_limit::respect(node, context.dialect.most_operands)),
     // After packing, so that layers which share weights also share their packed form.
     pass!("share-repeats", |graph, _| rewrite::share_repeats(graph)),
+    // Once every reader of each result is known.
+    pass!("narrow-activations", |graph, context| if context.dialect.hardware.unpacks_halves {
+        halves::narrow(graph, &context.constants)
+    }),
     // Only reorders, so it waits until no node will come or go.
     pass!("batch-readbacks", |graph, _| reads::gather(graph)),
     // Last, so that no other pass meets a node with several results.

@@ -37,6 +37,8 @@ fn rem_f32(a: f32, b: f32) -> f32 {
 
 fn dot_bytes(a: i32, b: i32) -> i32 { return dot4I8Packed(u32(a), u32(b)); }
 
+fn pack_floats(a: vec4f) -> vec2u { return vec2u(pack2x16float(a.xy), pack2x16float(a.zw)); }
+
 fn unpack_halves(a: vec2u) -> vec4f { return vec4f(unpack2x16float(a.x), unpack2x16float(a.y)); }
 
 fn div_i32(a: i32, b: i32) -> i32 { return select(a / b, 0i, b == 0i); }

@@ -117,6 +117,7 @@ pub fn intrinsic(intrinsic: Intrinsic, arguments: &str) -> Option<String> {
         Intrinsic::SubgroupCount => return Some("i32(subgroup_count)".to_string()),
         Intrinsic::UnpackHalf => return Some(format!("unpack2x16float({arguments}).x")),
         Intrinsic::UnpackHalves => "unpack_halves",
+        Intrinsic::PackHalves => "pack_floats",
         Intrinsic::ToHalves => "vec4h",
         Intrinsic::FromHalves => "vec4f",
         Intrinsic::MultiplyAddHalves => "fma",

@@ -24,6 +24,11 @@ pub struct Prefetch {
 impl Prefetch {
     /// Both are the same vector, but `unguarded` has only loads that are in range whatever its conditions say.
     pub fn new(kernel: &mut KernelBuilder, guarded: Expr, unguarded: Option<Expr>) -> Prefetch {
+        if let Some(source) = packed(kernel, &guarded) {
+            let variable = kernel.variable(&Expr::zero(Type::U64), false);
+            return Prefetch { deferred: None, held: vec![Held { source, variable }] };
+        }
+
         let raw = unguarded.as_ref().and_then(|expr| raw_loads(kernel, expr));
         let deferred = unguarded.filter(|_| raw.is_some());
         let hold = |source: Expr| {
@@ -41,7 +46,6 @@ impl Prefetch {
     }
 
     pub fn value(&self, kernel: &mut KernelBuilder) -> Expr {
-        let Some(expr) = &self.deferred else { return kernel.get(self.held[0].variable) };
         let mut values = Vec::new();
         for held in &self.held {
             let value = kernel.get(held.variable);
@@ -53,8 +57,20 @@ impl Prefetch {
             });
         }
 
+        let Some(expr) = &self.deferred else { return values.swap_remove(0) };
         let loads = expr.loads();
         expr.replace_loads(&mut |value, at| Some(values[loads.iter().position(|load| *load == (value, at))?].clone()))
+    }
+}
+
+/// A vector of float16s, or the zeros that pad it, as a uint64.
+fn packed(kernel: &mut KernelBuilder, expr: &Expr) -> Option<Expr> {
+    match expr.kind() {
+        ExprKind::Load(value, at) => kernel.packed_halves(value, at),
+        ExprKind::When(guard, inside, padding) if !guard.uses().has_axis(0) && *padding == Expr::zero(Type::F32) => {
+            Some(guard.when(packed(kernel, inside)?, 0))
+        }
+        _ => None,
     }
 }
 

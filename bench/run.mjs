@@ -11,7 +11,7 @@ import { voices } from "../tests/support/voices.mjs";
 import { convertForLiteRt, installPeers } from "./peers/install.mjs";
 
 const USAGE = `Usage: npm run bench -- [--backend wasm|webgpu] [--threads 1,2] [--case NAME ...] [PART ...]
-The parts are models, published, quantised, decode, chat, visits and features; all by default.
+The parts are models, published, quantised, seeded, decode, chat, visits and features; all by default.
 Results are also written to .cache/bench.`;
 
 const MODELS = ["minilm", "minilm-batch", "minilm-q8", "resnet50", "mobilenetv2", "vit", "whisper-encoder", "piper"];
@@ -39,6 +39,12 @@ const QUANTISED = [
   "whisper-encoder",
   "whisper-encoder-q8",
 ];
+
+/** Their time goes to large outputs, or to long sequences. */
+const SEEDED = ["upscaler", "segmenter", "lstm-128", "lstm-256"];
+
+/** The cases of bench/features/halves.mjs. */
+const HALVED = ["minilm", "minilm-batch", "resnet50", "mobilenetv2", "vit", "whisper-encoder", "matmul-4096"];
 
 /** The project in which the long tests install transformers.js. */
 const TRANSFORMERS = join(root, "tests/long/transformers");
@@ -77,9 +83,11 @@ const engines = (peers) =>
 function caseNamed(name) {
   const folder = `model-${name}`;
   if (PUBLISHED.includes(name)) return join(generated("shipped", { args: [name], folder, extra: "bench" }), name);
+  if (SEEDED.includes(name)) return join(generated("seeded", { args: [name], folder }), name);
 
-  const [, original, kind] = /^(.+)-(q8|qdq)$/.exec(name) ?? [];
+  const [, original, kind] = /^(.+)-(q8|qdq|f16)$/.exec(name) ?? [];
   if (!original || !kind || MODELS.includes(name)) return modelCase(name);
+  if (kind === "f16") return join(generated("halve", { args: [modelCase(original)], folder }), name);
   return join(generated("eight_bit", { args: [kind, modelCase(original)], folder }), name);
 }
 
@@ -124,6 +132,7 @@ const PARTS = {
   },
   published: besideOrt("published", PUBLISHED),
   quantised: besideOrt("quantised", QUANTISED),
+  seeded: besideOrt("seeded", SEEDED),
   chat(threads, { ort, wllama }) {
     const weft = join(root, "dist/generate.mjs");
     const subjects = isGpu ? [`weft:model_q4f16.onnx=${weft}`, `wllama=${wllama}`] : [`weft=${weft}`, `ort=${ort}`];
@@ -136,9 +145,9 @@ const PARTS = {
   features(threads, { ort, opencv }) {
     ensurePackages(TRANSFORMERS);
     for (const name of ["minilm", "resnet50"]) for (const format of ["f16", "int8", "int4"]) shrunk(name, format);
-    const cases = ["minilm", "resnet50", "vit", ...(isGpu ? ["matmul-4096", "mobilenetv2"] : [])];
+    const cases = isGpu ? HALVED.flatMap((name) => [name, `${name}-f16`]) : ["minilm", "resnet50", "vit"];
     const mounts = [
-      ...cases.map((name) => `${name}=${modelCase(name)}`),
+      ...cases.map((name) => `${name}=${caseNamed(name)}`),
       `llm=${generated("llm", { extra: "export" })}`,
       ...["yolo11n", "ocr-detect", "ocr-classify", "wake-word"].map((name) => `${name}=${caseNamed(name)}`),
       `ort=${join(ort, "..")}`,

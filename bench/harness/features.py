@@ -23,7 +23,7 @@ BOTH = [
 ]
 FEATURES = {
     "wasm": [*BOTH, "published", "rerank", "wgsl"],
-    "webgpu": ["kernel", "matmul", "round-trip", "decoding", *BOTH],
+    "webgpu": ["kernel", "matmul", "round-trip", "decoding", "halves", *BOTH],
 }
 
 

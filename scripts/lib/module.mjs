@@ -20,8 +20,15 @@ const FEATURES = [
 ];
 const WASM_OPT = [...FEATURES.map((feature) => `--enable-${feature}`), "--strip-debug", "--strip-producers"];
 
-/** Inlining makes the instances of a generic function differ, which costs more after gzip than it saves. */
-const OPTIMISE = ["--one-caller-inline-max-function-size=20", "-Os", "--reorder-functions-by-name"];
+const OPTIMISE = [
+  // Inlining makes the instances of a generic function differ, which costs more after gzip than it saves.
+  "--one-caller-inline-max-function-size=20",
+  // The first kilobyte is the far end of the stack. With no pointer there, additions fold into loads' offsets.
+  "--low-memory-unused",
+  "-Os",
+  "-Os",
+  "--reorder-functions-by-name",
+];
 
 /** @param {string} module */
 async function optimise(module) {

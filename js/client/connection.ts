@@ -49,6 +49,12 @@ export const returnedRequests = new WeakMap<WeftError, RunRequest | BatchRequest
 
 const deviceLost = () => new WeftError("device-lost", "The GPU was lost. Try the call again.");
 
+/** A browser loads the GPU's driver when it is first asked for an adapter. This lets it do so while the worker starts. */
+function wakeGpu(powerPreference: EngineOptions["powerPreference"] = "high-performance"): void {
+  // The engine asks again, and reports any failure.
+  globalThis.navigator?.gpu?.requestAdapter({ powerPreference }).catch(() => {});
+}
+
 /** Counted across connections, so that a batch that moves to a new one can keep the handles that it picked. */
 let nextNumber = 1;
 
@@ -157,6 +163,7 @@ export class Connection {
 
   async #start({ worker, assets: folder, ...given }: RuntimeOptions) {
     const assets = locateAssets(folder);
+    if (given.backend !== "wasm" && !given.device) wakeGpu(given.powerPreference);
     this.#transport = connect(assets.worker, this.isLocal ? false : worker, {
       receive: (message) => this.#receive(message),
       // A missing module explains more than the missing worker beside it, so it gets to fail first.

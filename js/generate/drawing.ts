@@ -10,6 +10,10 @@ import type { TokenSampler } from "./sampler.js";
 /** The tokens that a GPU draws for each readback. More hide more of its wait, but come in larger bursts. */
 export const TOKENS_PER_READBACK = 8;
 
+/** A quick GPU draws more: as many as take this long, which no reader notices, up to the most. */
+const BURST_MILLISECONDS = 50;
+const MOST_TOKENS_PER_READBACK = 32;
+
 export interface DrawingParts {
   lease: Lease;
   sampler: TokenSampler;
@@ -77,7 +81,9 @@ export class Drawing {
     const { limit, isOnGpu, canRewind } = this.#parts;
     if (!isOnGpu || !this.statistics || (constraint && !canRewind)) return 1;
     const bet = constraint ? 1 + Math.floor(constraint.steadiness / 2) : Infinity;
-    return Math.min(TOKENS_PER_READBACK, limit - this.#tokens.length, bet);
+    const timely = Math.floor(((this.statistics.decodeTokensPerSecond ?? 0) * BURST_MILLISECONDS) / 1000);
+    const burst = Math.min(Math.max(timely, TOKENS_PER_READBACK), MOST_TOKENS_PER_READBACK);
+    return Math.min(burst, limit - this.#tokens.length, bet);
   }
 
   #record(milliseconds: number, reusedTokens: number): void {

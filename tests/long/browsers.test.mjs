@@ -11,6 +11,7 @@ import { installSystemPackages } from "../../scripts/lib/chromium.mjs";
 import { generated } from "../../scripts/lib/python.mjs";
 import { output, which } from "../../scripts/lib/shell.mjs";
 import { scratch } from "../support/files.mjs";
+import { forcedCases, GPU_SCHEDULES } from "../support/schedules.mjs";
 import { send, startServer } from "../support/server.mjs";
 import {
   addressOf,
@@ -26,6 +27,9 @@ const cases = chosenCases([
   ...conformanceCases(),
   ...casesIn(generated("graphs", { args: ["200"] })).filter((_, place) => place % 10 === 0),
   ...casesIn(generated("fused")),
+  // Firefox's software GPU has shader-f16, which Chromium's lacks.
+  ...casesIn(generated("edges")),
+  ...forcedCases(GPU_SCHEDULES).filter(({ folder }) => /-(halves|narrow|rms)/.test(basename(folder))),
 ]);
 
 async function check(backend, calls) {

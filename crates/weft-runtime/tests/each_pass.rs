@@ -382,6 +382,30 @@ fn share_repeats() -> Result<()> {
 }
 
 #[test]
+fn narrow_activations() -> Result<()> {
+    let mut graph = Builder::new();
+    let x = graph.input(DType::F16, &[9.into(), 8.into()])?;
+    let mut layers = vec![x];
+    for handle in 0..3 {
+        let weights = graph.parked(DType::F16, &[8.into(), 8.into()], handle)?;
+        let sums = product(&layers[handle as usize], &weights, &mut graph)?;
+        layers.push(graph.generate(DType::F16, sums.shape(), |at| sums.at(at).tanh())?);
+    }
+    let residual = graph.generate(DType::F32, layers[3].shape(), |at| layers[3].at(at) + layers[2].at(at))?;
+    let graph = graph.finish(vec![residual]).graph;
+
+    let stored_types = |has_half_arithmetic| -> Result<Vec<DType>> {
+        let mut gpu = Gpu::default();
+        gpu.hardware.has_half_arithmetic = has_half_arithmetic;
+        let [_, after] = before_and_after("narrow-activations", &gpu, &graph)?;
+        Ok(after.nodes.iter().filter(|node| node.op.name() == "matmul").map(|node| node.value.dtype()).collect())
+    };
+    assert_eq!(stored_types(true)?, [DType::F16, DType::F32, DType::F32], "the residual sum reads the second");
+    assert_eq!(stored_types(false)?, [DType::F32; 3]);
+    Ok(())
+}
+
+#[test]
 fn batch_readbacks() -> Result<()> {
     let [before, after] = steps_around("batch-readbacks", &cpu(), &[9], |x, graph| {
         let mut places = |sign: f32| graph.compact(&9.into(), &|at| (x.at(std::slice::from_ref(at)) * sign).less(0));

@@ -128,7 +128,7 @@ const PASSES: &[Pass] = &[
     // After packing, so that layers which share weights also share their packed form.
     pass!("share-repeats", |graph, _| rewrite::share_repeats(graph)),
     // Once every reader of each result is known.
-    pass!("narrow-activations", |graph, context| if context.dialect.hardware.unpacks_halves {
+    pass!("narrow-activations", |graph, context| if context.dialect.hardware.has_half_arithmetic {
         halves::narrow(graph, &context.constants)
     }),
     // Only reorders, so it waits until no node will come or go.

@@ -9,6 +9,6 @@ for (const [place, tiles] of GPU_DESCRIPTIONS.entries()) {
   const features = place % 2 === 0 ? undefined : [];
   // The step is prime to the counts of schedules, so that each is reached.
   const cases = () =>
-    spread(forcedCases(GPU_SCHEDULES), 3).filter((_, number) => number % GPU_DESCRIPTIONS.length === place);
+    spread(forcedCases(GPU_SCHEDULES), 5).filter((_, number) => number % GPU_DESCRIPTIONS.length === place);
   test(`forced schedules for ${tiles}`, () => assertAllPass(cases(), { backend: "webgpu", tiles, features }));
 }

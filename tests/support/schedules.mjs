@@ -5,7 +5,7 @@ import { generated } from "../../scripts/lib/python.mjs";
 import { casesIn } from "./suite.mjs";
 
 /** The most schedules that a GPU has for the steps of each family of cases. */
-export const GPU_SCHEDULES = { matmul: 7, attention: 5, rows: 4 };
+export const GPU_SCHEDULES = { matmul: 7, attention: 6, rows: 4 };
 
 export const GPU_DESCRIPTIONS = ["nvidia", "amd", "apple", "intel", "intel-arc", "adreno", "mali"];
 

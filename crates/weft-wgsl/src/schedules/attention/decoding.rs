@@ -140,8 +140,8 @@ impl Member {
     }
 }
 
-/// The queries of one workgroup.
-fn rows_of(problem: &Problem) -> usize {
+/// The queries that one workgroup can serve together.
+pub fn rows_of(problem: &Problem) -> usize {
     (problem.grouped_heads().clamp(1, MOST_ROWS as i64) as usize).next_power_of_two()
 }
 
@@ -162,8 +162,10 @@ fn store_result(kernel: &mut KernelBuilder, problem: &Problem, place: &Place, al
     kernel.store(problem.result, &at, &problem.op.finished(&at, &all.sum, &all.total));
 }
 
-pub fn whole(dialect: Dialect, problem: &Problem) -> Kernel {
-    attend(dialect, problem, &Dim::ONE, problem.result, &|kernel, place, all| store_result(kernel, problem, place, all))
+pub fn whole(dialect: Dialect, problem: &Problem, rows: usize) -> Kernel {
+    attend(dialect, problem, rows, &Dim::ONE, problem.result, &|kernel, place, all| {
+        store_result(kernel, problem, place, all)
+    })
 }
 
 pub fn split(dialect: Dialect, problem: &Problem) -> Vec<Kernel> {
@@ -174,7 +176,7 @@ pub fn split(dialect: Dialect, problem: &Problem) -> Vec<Kernel> {
     let shape = [problem.matrices.batches(), problem.matrices.rows(), parts.clone(), width.into()];
     let partials = Value::new(DType::F32, &shape);
 
-    let first = attend(dialect, problem, &parts, &partials, &|kernel, place, own| {
+    let first = attend(dialect, problem, rows_of(problem), &parts, &partials, &|kernel, place, own| {
         let at = |column: Index| [place.batch.clone(), place.row.clone(), place.part.clone(), column];
         kernel.store(&partials, &at(place.channels.clone()), &own.sum);
         kernel.when(&(&place.channels / VECTOR_WIDTH).equal(0), |kernel| {
@@ -189,12 +191,12 @@ pub fn split(dialect: Dialect, problem: &Problem) -> Vec<Kernel> {
 fn attend(
     dialect: Dialect,
     problem: &Problem,
+    rows: usize,
     parts: &Dim,
     written: &Value,
     finish: &dyn Fn(&mut KernelBuilder, &Place, Partial),
 ) -> Kernel {
     let Problem { op, matrices, .. } = problem;
-    let rows = rows_of(problem);
     let workgroups = [parts.clone(), matrices.batches(), matrices.rows().div_ceil(rows)];
     let (mut kernel, workgroup) = begin(dialect, "decoding_attention", &workgroups, WORKGROUP_SIZE as u32, written);
     kernel.largest_baked = i64::MAX;

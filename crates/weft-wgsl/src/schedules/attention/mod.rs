@@ -13,9 +13,15 @@ use weft_ir::{Attention, Dim, Index, Symbols, Value};
 /// The other variants are [`prefill`]'s, by the queries that an invocation takes.
 const DECODING: u32 = 0;
 const SPLIT_DECODING: u32 = 8;
+/// A workgroup for each query, which has the least to do for each key.
+const DECODING_APART: u32 = 9;
 
 /// Up to this many keys, one workgroup is through them about as soon as a second dispatch would start.
 const FEW_KEYS: i64 = 256;
+
+/// A large GPU waits for the browser's work on each dispatch, and so has time for more: this many for each workgroup
+/// that fills it.
+const KEYS_PER_BUSY_WORKGROUP: i64 = 4;
 
 /// More queries than this for each new token are no group of heads, but a sequence of fixed length.
 const LARGEST_GROUP: i64 = 128;
@@ -62,7 +68,7 @@ impl<'a> Problem<'a> {
 }
 
 pub fn variants(hardware: &Hardware, result: &Value, op: &Attention) -> Vec<u32> {
-    [prefill::variants(hardware, &Problem::new(result, op)), vec![DECODING, SPLIT_DECODING]].concat()
+    [prefill::variants(hardware, &Problem::new(result, op)), vec![DECODING, SPLIT_DECODING, DECODING_APART]].concat()
 }
 
 pub fn variant(hardware: &Hardware, result: &Value, op: &Attention, symbols: &Symbols) -> u32 {
@@ -71,20 +77,28 @@ pub fn variant(hardware: &Hardware, result: &Value, op: &Attention, symbols: &Sy
     let rows = size(&problem.matrices.rows());
     let has_tokens = problem.matrices.rows().as_constant().is_none();
     let group = if has_tokens { problem.grouped_heads().min(LARGEST_GROUP) } else { 2 };
+    let batches = size(&problem.matrices.batches());
 
     if rows > FEW_ROWS * group
-        && let Some(variant) = prefill::variant(hardware, &problem, size(&problem.matrices.batches()), rows)
+        && let Some(variant) = prefill::variant(hardware, &problem, batches, rows)
     {
         return variant;
     }
-    let is_idle = size(&decoding::unsplit_workgroups(&problem)) < hardware.busy_workgroups;
-    if is_idle && size(&op.keys) > FEW_KEYS { SPLIT_DECODING } else { DECODING }
+
+    let busy = hardware.busy_workgroups;
+    let keys = size(&op.keys);
+    match () {
+        _ if batches.saturating_mul(rows) <= busy && keys <= busy * KEYS_PER_BUSY_WORKGROUP => DECODING_APART,
+        _ if size(&decoding::unsplit_workgroups(&problem)) < busy && keys > FEW_KEYS => SPLIT_DECODING,
+        _ => DECODING,
+    }
 }
 
 pub fn kernels(dialect: Dialect, result: &Value, op: &Attention, variant: u32) -> Vec<Kernel> {
     let problem = Problem::new(result, op);
     match variant {
-        DECODING => vec![decoding::whole(dialect, &problem)],
+        DECODING => vec![decoding::whole(dialect, &problem, decoding::rows_of(&problem))],
+        DECODING_APART => vec![decoding::whole(dialect, &problem, 1)],
         SPLIT_DECODING => decoding::split(dialect, &problem),
         queries => vec![prefill::kernel(dialect, &problem, queries as usize)],
     }

@@ -20,6 +20,16 @@ fn same_for_all_components(condition: &Expr) -> Option<Expr> {
     Some(Substitution::new().parts(&mut rule).expr(condition)).filter(|same| !varies(same))
 }
 
+/// An int64 as the int32 that it was widened from, if it was.
+fn unwidened(expr: &Expr) -> Option<Expr> {
+    match expr.kind() {
+        _ if expr.ty() != Type::I64 => None,
+        ExprKind::Index(index) => Some(index.expr()),
+        ExprKind::Cast(inner) if inner.ty() == Type::I32 => Some(inner.clone()),
+        _ => None,
+    }
+}
+
 impl KernelBuilder {
     pub(super) fn constant(&mut self, value: Scalar) -> Register {
         self.pure(value.ty(), false, Instruction::Constant(value))
@@ -81,6 +91,13 @@ impl KernelBuilder {
             ExprKind::When(condition, a, b) if !varies(condition) => return self.lazy_choice(condition, a, b, vector),
             ExprKind::When(condition, a, b) if let Some(same) = same_for_all_components(condition) => {
                 return self.expr_as(&same.when(a, b), vector);
+            }
+            // Besides being cheaper, this avoids a form that NVIDIA's Vulkan driver 580 can miscompile.
+            ExprKind::Binary(op, a, b)
+                if op.is_comparison()
+                    && let Some((a, b)) = unwidened(a).zip(unwidened(b)) =>
+            {
+                self.binary(*op, &a, &b, vector)
             }
             ExprKind::When(..) | ExprKind::Checked { .. } if vector => return self.by_components(expr),
             ExprKind::Checked { index, limit, fault } => return self.checked(index, limit, *fault),

@@ -23,7 +23,13 @@ const SLICED: Tile = Tile { side: 8, rows: 4, column_vectors: 1, depth: 64, unro
 /// Unrolled, the large tile leaves registers for only one workgroup on a core, which then idles as a tile starts and
 /// ends.
 const DEEP: Tile = Tile { unroll: 4, ..LARGE };
-const DEEP_STEPS: i64 = 2048;
+const DEEP_STEPS: i64 = 1024;
+
+const SLICED_COLUMNS: i64 = (SLICED.side * VECTOR_WIDTH) as i64;
+
+/// A large tile does the work of four small ones in the time of so many, plus that of a few steps at its start and end.
+const LARGE_COST: f64 = 3.5;
+const LARGE_IDLE_STEPS: f64 = 256.0;
 
 /// A part of a split matmul runs through at least this many steps.
 const SHORTEST_PART: i64 = 64;
@@ -82,6 +88,13 @@ fn split_parts(hardware: &Hardware, tiles: &Dim, steps: &Dim) -> Dim {
     Dim::from(hardware.busy_workgroups).div_ceil(tiles.max(1)).min(steps / SHORTEST_PART).max(1)
 }
 
+/// Tiles run in waves of one on each core, and the last wave takes as long however few it has.
+fn prefers_large(hardware: &Hardware, large_tiles: i64, small_tiles: i64, steps: i64) -> bool {
+    let cores = (hardware.busy_workgroups / 2).max(1);
+    let waves = |tiles: i64| (tiles as f64 / cores as f64).ceil();
+    waves(large_tiles) * (LARGE_COST + LARGE_IDLE_STEPS / steps as f64) <= waves(small_tiles)
+}
+
 pub fn variants() -> Vec<u32> {
     (0..SCHEDULES.len() as u32).collect()
 }
@@ -99,8 +112,8 @@ pub fn variant(hardware: &Hardware, result: &Value, op: &MatMul, symbols: &Symbo
     let in_halves = halves::suit(hardware, op);
     let short_sums = |tile: Tile| if in_halves { tile.rows * tile.column_vectors / 2 } else { 0 };
     let fits = |tile: Tile| tile.registers() + short_sums(tile) <= hardware.vector_registers;
-    // A large tile does the work of four small ones in the time of three.
-    let is_large = fits(LARGE) && large >= busy * 3 / 8 && large.saturating_mul(3) <= small;
+    let is_large = fits(LARGE) && prefers_large(hardware, large, small, steps);
+    let is_narrow = size(matrices.columns()) <= SLICED_COLUMNS && steps >= SLICED.depth as i64;
     let is_idle = small < busy && steps >= SLICED.depth as i64;
     let is_tiny = size(matrices.columns()).saturating_mul(rows.min(depth)) <= TINY && depth <= TINY;
     let split_rounds = || steps / SMALL.depth as i64 / size(&split_parts(hardware, &small.into(), &steps.into()));
@@ -112,6 +125,7 @@ pub fn variant(hardware: &Hardware, result: &Value, op: &MatMul, symbols: &Symbo
         _ if is_large => Schedule::Large,
         _ if is_idle && steps / SLICED.depth as i64 <= split_rounds() + DISPATCH_ROUNDS => Schedule::Sliced,
         _ if is_idle => Schedule::Split,
+        _ if is_narrow => Schedule::Sliced,
         _ => Schedule::Small,
     };
     schedule as u32

@@ -49,7 +49,7 @@ impl Tile {
 
     /// Longer blocks take no more memory in float16, and are widened less often.
     fn for_halves(self) -> Tile {
-        Tile { depth: self.depth.max(32), unroll: 2, ..self }
+        Tile { depth: self.depth.max(32), unroll: self.unroll.max(2), ..self }
     }
 
     /// The parts of split-K within a workgroup.

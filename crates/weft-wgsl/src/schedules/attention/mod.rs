@@ -19,10 +19,6 @@ const DECODING_APART: u32 = 9;
 /// Up to this many keys, one workgroup is through them about as soon as a second dispatch would start.
 const FEW_KEYS: i64 = 256;
 
-/// A large GPU waits for the browser's work on each dispatch, and so has time for more: this many for each workgroup
-/// that fills it.
-const KEYS_PER_BUSY_WORKGROUP: i64 = 4;
-
 /// More queries than this for each new token are no group of heads, but a sequence of fixed length.
 const LARGEST_GROUP: i64 = 128;
 
@@ -78,17 +74,17 @@ pub fn variant(hardware: &Hardware, result: &Value, op: &Attention, symbols: &Sy
     let has_tokens = problem.matrices.rows().as_constant().is_none();
     let group = if has_tokens { problem.grouped_heads().min(LARGEST_GROUP) } else { 2 };
     let batches = size(&problem.matrices.batches());
+    let keys = size(&op.keys);
 
     if rows > FEW_ROWS * group
-        && let Some(variant) = prefill::variant(hardware, &problem, batches, rows)
+        && let Some(variant) = prefill::variant(hardware, &problem, batches, rows, keys)
     {
         return variant;
     }
 
     let busy = hardware.busy_workgroups;
-    let keys = size(&op.keys);
     match () {
-        _ if batches.saturating_mul(rows) <= busy && keys <= busy * KEYS_PER_BUSY_WORKGROUP => DECODING_APART,
+        _ if batches.saturating_mul(rows) <= busy && keys <= FEW_KEYS => DECODING_APART,
         _ if size(&decoding::unsplit_workgroups(&problem)) < busy && keys > FEW_KEYS => SPLIT_DECODING,
         _ => DECODING,
     }

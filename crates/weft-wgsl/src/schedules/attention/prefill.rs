@@ -23,6 +23,9 @@ const CHUNK: usize = 64;
 /// Two vectors of steps a trip gain nearly all that more would, and compile sooner.
 const UNROLL: usize = 2;
 
+/// The fewest keys that are worth each query of an invocation.
+const KEYS_PER_QUERY: i64 = 64;
+
 /// The shapes of the queries, the keys or values, the weights, and a partial result from each invocation. A row's extra
 /// vector spreads its neighbours over the banks.
 fn arrays(problem: &Problem, queries: usize, chunk: usize) -> [[u32; 2]; 4] {
@@ -50,12 +53,14 @@ pub fn variants(hardware: &Hardware, problem: &Problem) -> Vec<u32> {
     [4, 2, 1].into_iter().filter(|&queries| fits(hardware, problem, queries as usize, chunk)).collect()
 }
 
-/// Larger tiles read less for each product, but only pay while they fill the GPU and stay in registers.
-pub fn variant(hardware: &Hardware, problem: &Problem, batches: i64, rows: i64) -> Option<u32> {
+/// Larger tiles read less for each product, but only pay while they fill the GPU, stay in registers, and have keys
+/// enough to outweigh their start and end.
+pub fn variant(hardware: &Hardware, problem: &Problem, batches: i64, rows: i64, keys: i64) -> Option<u32> {
     let registers = problem.channels.div_ceil(BLOCK) + 6;
     variants(hardware, problem).into_iter().find(|&queries| {
         let is_busy = batches.saturating_mul(rows / (i64::from(queries) * DOWN as i64)) >= hardware.busy_workgroups;
-        queries == 1 || (is_busy && queries as usize * registers <= hardware.vector_registers)
+        let is_long = keys >= i64::from(queries) * KEYS_PER_QUERY;
+        queries == 1 || (is_busy && is_long && queries as usize * registers <= hardware.vector_registers)
     })
 }
 

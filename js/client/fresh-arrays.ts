@@ -50,6 +50,8 @@ export class FreshArrays {
   }
 
   async #prepare(): Promise<void> {
+    // An allocator that has memory to reuse clears it on the spot, which must not hold up the run's message.
+    await nextTask();
     const entries = this.#steady.map((port) => ({ port, bytes: new Uint8Array(this.#lengths[port] as number) }));
     const reference = new WeakRef(entries);
     this.#next = reference;

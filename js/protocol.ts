@@ -210,6 +210,11 @@ export interface Outline {
 
 export const OWN_FILE = "";
 
+/** A load whose outline has reached a host that is still starting. */
+export interface WaitingLoad extends Outline {
+  options: LoaderOptions;
+}
+
 interface Methods {
   statistics(request: null): RuntimeStatistics;
   open(request: { loader: Handle; options: LoaderOptions }): void;

@@ -220,3 +220,55 @@ test("pipelines start before the weights of a file in memory, or of an external 
   const early = [0, 4, 1_199_700];
   assert.deepEqual(outcome, { cut: "truncated-model", short: "missing-external-data", whole: early, split: early });
 });
+
+test("loads that begin before their runtime has started give the right models, also if the device is refused", async () => {
+  const outcome = await run(async () => {
+    const table = Float32Array.from({ length: 1_200_000 }, (_, at) => at);
+    const file = (operator) =>
+      support.onnx({
+        nodes: [
+          ["Gather", ["table", "ids"], ["a"]],
+          ["Gather", ["doubled", "ids"], ["b"]],
+          [operator, ["a", "b"], ["y"]],
+        ],
+        inputs: { ids: ["int32", ["count"]] },
+        outputs: { y: ["float32"] },
+        constants: { doubled: support.floats(table.map((value) => 2 * value)), table: support.floats(table) },
+      });
+    const answer = async (loading) => {
+      const model = await loading;
+      const [output] = Object.values(await model.run({ ids: weft.tensor(Int32Array.of(5, 1_199_999)) }));
+      return [model.backend, ...output.data];
+    };
+
+    // Each call of `loads` finds a default runtime that has only begun to start.
+    const atStart = async (options, loads) => {
+      const load = (source, more) => weft.load(source, { ...options, ...more });
+      const answers = await Promise.all(loads(load));
+      await (await load(file("Add"))).runtime.dispose();
+      return answers;
+    };
+    const webgpu = { backend: "webgpu" };
+    const outcome = {
+      two: await atStart(webgpu, (load) => [answer(load(file("Sub"))), answer(load(file("Add")))]),
+      inner: await atStart(webgpu, (load) => [answer(load(file("Sub"), { outputs: ["b"], dimensions: { count: 2 } }))]),
+      refused: await atStart(webgpu, (load) => [support.failure(load(file("Unheard")))]),
+    };
+
+    const { requestDevice } = GPUAdapter.prototype;
+    const info = Object.getOwnPropertyDescriptor(GPUAdapter.prototype, "info");
+    Object.defineProperty(GPUAdapter.prototype, "info", { ...info, get: () => ({ vendor: "amd" }) });
+    GPUAdapter.prototype.requestDevice = () => Promise.reject(new Error("the driver was reset"));
+    outcome.fallback = await atStart({ worker: false }, (load) => [answer(load(file("Sub")))]);
+    Object.defineProperty(GPUAdapter.prototype, "info", info);
+    GPUAdapter.prototype.requestDevice = requestDevice;
+    return outcome;
+  });
+  assert.deepEqual(outcome.two, [
+    ["webgpu", -5, -1_199_999],
+    ["webgpu", 15, 3_599_997],
+  ]);
+  assert.deepEqual(outcome.inner, [["webgpu", 10, 2_399_998]]);
+  assert.match(outcome.refused[0], /^unsupported.*Unheard/);
+  assert.deepEqual(outcome.fallback, [["wasm", -5, -1_199_999]]);
+});

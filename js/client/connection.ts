@@ -65,6 +65,8 @@ export class Connection {
   stale = false;
   /** How long the worker and then its device took to start, in milliseconds. */
   startup = { worker: 0, device: 0 };
+  /** Whether the host has a GPU, or until it has started, whether it may get one. */
+  mayHaveGpu: boolean;
   /** Whether the host is in this very thread, where it can share objects. */
   readonly isLocal: boolean;
   /** The folder of the package's files, if the runtime was given one. */
@@ -83,6 +85,7 @@ export class Connection {
   constructor(options: RuntimeOptions, onLoss: (error: WeftError) => void) {
     this.#onLoss = onLoss;
     this.assets = options.assets;
+    this.mayHaveGpu = options.backend !== "wasm";
     this.isLocal = Boolean(options.device) || !(options.worker ?? canStartWorkers);
     // Dawn's binding for Node crashes the process when it is given shared memory to upload.
     this.#sharesInputs = !this.isLocal && !(isNode && options.backend === "webgpu");
@@ -225,6 +228,7 @@ export class Connection {
       this.#fail(new WeftError(message.failure.code, message.failure.message));
     } else if (message.kind === "ready") {
       this.startup = { worker: performance.now() - this.#began - message.deviceStart, device: message.deviceStart };
+      this.mayHaveGpu = message.info.backend === "webgpu";
       this.#starting?.resolve(message.info);
       this.#starting = undefined;
     } else if (message.kind === "lost") {

@@ -11,7 +11,6 @@ import {
   type Outline,
   OWN_FILE,
 } from "../protocol.js";
-import { unlessAborted } from "../signals.js";
 import { verified } from "../sources/checksum.js";
 import { describeSource, type OpenOptions, openSource, restarting, withCache } from "../sources/open.js";
 import { Refusal } from "../sources/request.js";
@@ -216,7 +215,7 @@ export class ModelFiles {
       const { loader } = pass;
       const started = performance.now();
       const backend = cpuReason === undefined ? undefined : "wasm";
-      const outline = backend || this.#isExpanded ? undefined : await this.#outline(connection, signal);
+      const outline = backend || this.#isExpanded ? undefined : this.#outline(connection);
       const { locations, needsCpu, needsExpansion, labelling } = await this.#pushModel(pass, backend, outline);
       if (needsExpansion && !labelling) {
         this.#isExpanded = true;
@@ -282,10 +281,9 @@ export class ModelFiles {
   }
 
   /** Only a GPU compiles in the background, and only a file in memory can be skimmed at no cost. */
-  async #outline(connection: Connection, signal: AbortSignal | undefined): Promise<Outline | undefined> {
+  #outline(connection: Connection): Outline | undefined {
     const { content } = this.#model;
-    const outline = content instanceof Uint8Array ? outlineOf(content) : undefined;
-    return outline && (await unlessAborted(connection.ready, signal)).backend === "webgpu" ? outline : undefined;
+    return connection.mayHaveGpu && content instanceof Uint8Array ? outlineOf(content) : undefined;
   }
 
   async #pushModel(pass: Pass, backend: Backend | undefined, outline?: Outline) {

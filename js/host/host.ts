@@ -8,12 +8,15 @@ import {
   type Call,
   type Failure,
   inputsOf,
+  type Method,
   type Post,
+  type RequestOf,
   type RunRequest,
   type RunResult,
   type ToClient,
   type ToHost,
   transferablesOf,
+  type WaitingLoad,
   type WireTensor,
 } from "../protocol.js";
 import { withDawn } from "./dawn.js";
@@ -96,7 +99,8 @@ export class Host {
       // Hosts in one thread share the bindings, which make one instance of the module.
       await bindings.default({ module_or_path: module });
       const started = performance.now();
-      const engine = await bindings.Engine.create(withDawn(options, script), new ThreadPool(new URL(script)));
+      const pool = new ThreadPool(new URL(script));
+      const engine = await bindings.Engine.create(withDawn(options, script), pool, () => this.#waitingLoad());
       this.#objects = new Objects(engine, () => this.#pause());
       this.#lingers =
         engine.info().backend === "webgpu" && "DedicatedWorkerGlobalScope" in globalThis && "scheduler" in globalThis;
@@ -106,6 +110,16 @@ export class Host {
     } catch (error) {
       this.#post({ kind: "fatal", failure: toFailure(error) });
     }
+  }
+
+  /** The first load in the queue, if it has sent an outline and needs none of the user's kernels. */
+  #waitingLoad(): WaitingLoad | undefined {
+    const requests = <M extends Method>(method: M) =>
+      this.#queue.filter(({ call }) => call.method === method).map(({ call }) => call.request as RequestOf<M>);
+    const [open] = requests("open");
+    const push = requests("push").find(({ loader }) => loader === open?.loader);
+    if (!open || !push?.gaps || open.options.operators?.length) return undefined;
+    return { options: open.options, chunk: push.chunk, gaps: push.gaps };
   }
 
   #answerAtOnce({ id, method, request }: Call): boolean {

@@ -2,7 +2,7 @@
 
 use crate::{Array, Call, Contents, Context, Draft, Executable, Input, Pause, Probe, Request, Weights};
 use std::rc::Rc;
-use weft_compiler::Tuning;
+use weft_compiler::{Target, Tuning};
 use weft_ir::{Code, DType, Result, Tensor, bail, ensure, error};
 use weft_onnx::{Known, Lowered, Lowering, Model, Need, Port, Specialisation};
 
@@ -29,6 +29,25 @@ pub struct Case {
     pub executable: Executable,
 }
 
+/// A case after the passes, which needs only a description of its device.
+pub struct OptimisedCase(Lowered);
+
+impl OptimisedCase {
+    fn new(mut lowered: Lowered, target: &dyn Target) -> Result<OptimisedCase> {
+        lowered.program.graph = weft_compiler::optimise(lowered.program.graph, target)?;
+        lowered.program.graph.remove_unused();
+        Ok(OptimisedCase(lowered))
+    }
+
+    /// A model's first case, unless that depends on the inputs.
+    pub fn first(model: &Model, settings: &Specialisation, target: &dyn Target) -> Result<Option<OptimisedCase>> {
+        match model.lower(settings)? {
+            Lowering::Done(lowered) if !lowered.observes => OptimisedCase::new(lowered, target).map(Some),
+            _ => Ok(None),
+        }
+    }
+}
+
 /// A case that lacks only its weights.
 pub struct DraftCase {
     draft: Draft,
@@ -38,22 +57,9 @@ pub struct DraftCase {
 }
 
 impl DraftCase {
-    async fn new(lowered: Lowered, context: &Rc<Context>, tuning: Tuning) -> Result<DraftCase> {
-        let Lowered { program, inputs, is_random, observes, .. } = lowered;
+    pub async fn new(case: OptimisedCase, context: &Rc<Context>, tuning: Tuning) -> Result<DraftCase> {
+        let Lowered { program, inputs, is_random, observes, .. } = case.0;
         Ok(DraftCase { draft: Draft::new(context, program, tuning).await?, inputs, is_random, observes })
-    }
-
-    /// A model's first case, unless that depends on the inputs.
-    pub async fn first(
-        model: &Model,
-        settings: &Specialisation,
-        context: &Rc<Context>,
-        tuning: Tuning,
-    ) -> Result<Option<DraftCase>> {
-        match model.lower(settings)? {
-            Lowering::Done(lowered) if !lowered.observes => DraftCase::new(lowered, context, tuning).await.map(Some),
-            _ => Ok(None),
-        }
     }
 }
 
@@ -180,7 +186,8 @@ impl Cases {
                 match model.lower(&specialisation)? {
                     Lowering::Needs(needs) => learn_all(&mut specialisation, needs, fed).await?,
                     Lowering::Done(lowered) => {
-                        let draft = DraftCase::new(lowered, &self.context, self.tuning).await?;
+                        let case = OptimisedCase::new(lowered, self.context.device.target())?;
+                        let draft = DraftCase::new(case, &self.context, self.tuning).await?;
                         self.add_case(draft, specialisation.clone(), self.weights.clone(), call.pause).await?;
                     }
                 }

@@ -63,9 +63,9 @@ pub struct Draft {
 }
 
 impl Draft {
+    /// The program has been through the passes.
     pub async fn new(context: &Rc<Context>, program: Program, tuning: Tuning) -> Result<Draft> {
-        let mut graph = weft_compiler::optimise(program.graph, context.device.target())?;
-        graph.remove_unused();
+        let graph = program.graph;
         let (plan, constants) = Plan::new(&graph)?;
 
         let symbols = likely_sizes(&plan);

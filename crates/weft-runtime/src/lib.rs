@@ -26,7 +26,7 @@ mod segment;
 mod session;
 
 pub use caches::row_major;
-pub use cases::DraftCase;
+pub use cases::{DraftCase, OptimisedCase};
 pub use context::{Array, Buffer, Contents, Context, byte_length};
 pub use device::{BufferId, Bytes, Device, Dispatch, HostBytes, KernelId, ListId, Pause, Pending, Read, Readback};
 pub use executable::{Draft, Executable, Request};

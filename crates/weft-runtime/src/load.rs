@@ -6,7 +6,7 @@ use crate::plan::{Action, Block, Constants, Plan, Step};
 use crate::queue::{Queue, Storage, bytes_of};
 use crate::{Buffer, Bytes, Pause};
 use std::rc::Rc;
-use weft_ir::{Data, Dim, Result, Symbols, Unsettled, Value, error};
+use weft_ir::{Data, Dim, Op, Result, Symbols, Unsettled, Value, error};
 
 /// Constants are computed in batches of about this many bytes, which bounds how much is held in two forms at once.
 const BATCH_BYTES: u64 = 4 << 20;
@@ -66,7 +66,9 @@ pub async fn request_kernels(
 ) -> Result<()> {
     let mut steps = Vec::new();
     likely_steps(&plan.main, &mut steps);
-    for step in steps.into_iter().chain(&constants.steps) {
+    let is_slow_to_compile = |step: &&Rc<Step>| matches!(step.node.op, Op::Attention(_) | Op::MatMul(_));
+    let (slow, quick): (Vec<_>, Vec<_>) = steps.into_iter().partition(is_slow_to_compile);
+    for step in slow.into_iter().chain(quick).chain(&constants.steps) {
         if !bytes_of(&step.result().value, symbols).is_ok_and(|bytes| bytes > 0) {
             continue;
         }

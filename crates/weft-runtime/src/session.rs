@@ -26,7 +26,7 @@ pub struct Call<'a> {
 }
 
 impl Session {
-    /// `first` is what [`DraftCase::first`] gave for the same model, settings and tuning.
+    /// `first` is the draft of [`crate::OptimisedCase::first`], for the same model, settings and tuning.
     pub async fn new(
         model: Model,
         first: Option<DraftCase>,

@@ -4,12 +4,13 @@ use crate::cpu::{self, CpuDevice};
 use crate::gpu::GpuDevice;
 use crate::js::{Answer, field, list, number, numbers, object, text};
 use crate::kernel::Kernel;
-use crate::loader::Loader;
+use crate::loader::{HeadStart, Loader};
 use crate::tensors::{Residents, array_of, make_resident, read_all, to_wire};
-use js_sys::Object;
-use std::cell::OnceCell;
+use js_sys::{Function, Object};
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use wasm_bindgen::prelude::*;
+use weft_compiler::Target;
 use weft_ir::{Result, error};
 use weft_runtime::{Array, Contents, Context};
 use weft_wasm::{Cpu, Tier};
@@ -21,25 +22,39 @@ pub struct Engine {
     cpu: OnceCell<Rc<Context>>,
     cpu_target: Cpu,
     info: JsValue,
+    /// For the first loader.
+    head_start: Cell<Option<HeadStart>>,
     pub(crate) residents: Rc<Residents>,
 }
 
 #[wasm_bindgen]
 impl Engine {
+    /// A browser takes about as long to open a GPU as a model's passes take, so those of `waiting_load` run meanwhile.
     pub async fn create(
         #[wasm_bindgen(unchecked_param_type = "types.EngineOptions")] options: JsValue,
         pool: cpu::ThreadPool,
+        #[wasm_bindgen(unchecked_param_type = "() => protocol.WaitingLoad | undefined")] waiting_load: Function,
     ) -> Answer<Engine> {
         // Why nothing faster is in use.
         let mut reasons = Vec::new();
         let cpu_target = cpu_target(&options, &mut reasons)?;
-        let mut engine =
-            Engine { gpu: None, cpu: OnceCell::new(), cpu_target, info: JsValue::NULL, residents: Rc::default() };
+        let mut engine = Engine {
+            gpu: None,
+            cpu: OnceCell::new(),
+            cpu_target,
+            info: JsValue::NULL,
+            head_start: Cell::new(None),
+            residents: Rc::default(),
+        };
 
         let backend = text(&options, "backend").unwrap_or("auto".into());
         let mut adapter = JsValue::NULL;
         if backend != "wasm" {
-            match GpuDevice::open(&options, backend == "webgpu").await {
+            let meanwhile = |target: &dyn Target| {
+                let load = waiting_load.call0(&JsValue::NULL).ok().filter(JsValue::is_object);
+                engine.head_start.set(load.and_then(|load| HeadStart::new(&load, target)));
+            };
+            match GpuDevice::open(&options, backend == "webgpu", meanwhile).await {
                 Ok((device, description)) => {
                     engine.gpu = Some(Context::new(Box::new(device)));
                     adapter = description;
@@ -90,7 +105,7 @@ impl Engine {
         #[wasm_bindgen(unchecked_param_type = "protocol.LoaderOptions")] options: JsValue,
     ) -> Answer<Loader> {
         let is_on_gpu = self.gpu.is_some() && text(&options, "backend").as_deref() != Some("wasm");
-        Ok(Loader::new(&self.context(is_on_gpu)?, is_on_gpu, &options, &self.residents))
+        Ok(Loader::new(&self.context(is_on_gpu)?, is_on_gpu, &options, self.head_start.take(), &self.residents))
     }
 
     #[wasm_bindgen(js_name = shaderTarget, unchecked_return_type = "protocol.ShaderTarget")]

@@ -1,15 +1,16 @@
 //! Takes a model's files in pieces, and makes a model of them.
 
-use crate::js::{Answer, HostPause, dictionary, entries, field, list, object, texts};
+use crate::js::{Answer, HostPause, dictionary, entries, field, list, many_numbers, object, texts};
 use crate::kernel::{Kernel, Pipeline};
 use crate::model::{Model, ports, tuning_of};
 use crate::tensors::Residents;
-use js_sys::Function;
+use js_sys::{Function, Uint8Array};
 use std::rc::Rc;
 use wasm_bindgen::prelude::*;
+use weft_compiler::Target;
 use weft_ir::{DType, Error, Result, Tensor, error};
-use weft_onnx::{Decoder, Known, Specialisation};
-use weft_runtime::{Context, DraftCase, Parking, Session};
+use weft_onnx::{Decoder, Known, Specialisation, WeightSink};
+use weft_runtime::{Context, DraftCase, OptimisedCase, Parking, Session};
 
 #[wasm_bindgen]
 pub struct Loader {
@@ -17,6 +18,8 @@ pub struct Loader {
     file: Option<weft_onnx::Model>,
     parking: Parking,
     has_external_begun: bool,
+    /// From a [`HeadStart`].
+    optimised: Option<OptimisedCase>,
     /// Once the model has been planned: its first case, if it has one before any run.
     first: Option<Option<DraftCase>>,
     options: JsValue,
@@ -31,28 +34,81 @@ fn unfinished() -> Error {
     error!(Internal, "the model's file has not ended")
 }
 
+fn settings_of(options: &JsValue) -> Specialisation {
+    let sizes = entries(&field(options, "dimensions")).into_iter();
+    let flag = |(name, value): (String, JsValue)| {
+        let bytes = vec![u8::from(value.is_truthy())];
+        (name, Known::Value(Tensor { dtype: DType::Bool, shape: vec![1], bytes }))
+    };
+    Specialisation {
+        known: entries(&field(options, "flags")).into_iter().map(flag).collect(),
+        dimensions: sizes.filter_map(|(name, size)| Some((name, size.as_f64()? as usize))).collect(),
+        separate_dimensions: field(options, "separateDimensions").is_truthy(),
+        last_only: texts(&field(options, "lastOnly")),
+        ..Specialisation::default()
+    }
+}
+
+fn choose_outputs(file: &mut weft_onnx::Model, options: &JsValue) -> Result<()> {
+    let outputs = field(options, "outputs");
+    if outputs.is_undefined() { Ok(()) } else { file.choose_outputs(&texts(&outputs)) }
+}
+
+/// `gaps` has two numbers for each weight that the chunk leaves out: where it belongs, and its length.
+fn decode(decoder: &mut Decoder, chunk: &[u8], gaps: &[u32], sink: &mut dyn WeightSink) -> Result<()> {
+    let mut start = 0;
+    for &[end, length] in gaps.as_chunks().0 {
+        decoder.push(chunk.get(start..end as usize).unwrap_or_default(), sink)?;
+        decoder.skip(length.into())?;
+        start = end as usize;
+    }
+    decoder.push(chunk.get(start..).unwrap_or_default(), sink)
+}
+
+/// A load's first case, made from its outline while the browser was still opening the GPU.
+pub struct HeadStart {
+    /// The very object that its loader will be given.
+    options: JsValue,
+    case: OptimisedCase,
+}
+
+impl HeadStart {
+    /// `load` is a `protocol.WaitingLoad`, if there is one. Its loader meets any failure again, and reports it.
+    pub fn new(load: &JsValue, target: &dyn Target) -> Option<HeadStart> {
+        let options = field(load, "options");
+        let chunk = field(load, "chunk").dyn_into::<Uint8Array>().ok()?.to_vec();
+        let gaps: Vec<u32> = many_numbers(&field(load, "gaps")).into_iter().map(|number| number as u32).collect();
+
+        // Weights are numbered in the order in which they are parked, here as in the loader.
+        let mut weights: Vec<Vec<u8>> = Vec::new();
+        let mut decoder = Decoder::new();
+        decode(&mut decoder, &chunk, &gaps, &mut weights).ok()?;
+        let mut file = decoder.finish().ok()?;
+        file.park_external(&mut weights).ok().filter(|&is_parked| is_parked)?;
+
+        choose_outputs(&mut file, &options).ok()?;
+        let case = OptimisedCase::first(&file, &settings_of(&options), target).ok()??;
+        Some(HeadStart { options, case })
+    }
+}
+
 impl Loader {
-    pub fn new(context: &Rc<Context>, is_on_gpu: bool, options: &JsValue, residents: &Rc<Residents>) -> Loader {
-        let sizes = entries(&field(options, "dimensions")).into_iter();
-        let flag = |(name, value): (String, JsValue)| {
-            let bytes = vec![u8::from(value.is_truthy())];
-            (name, Known::Value(Tensor { dtype: DType::Bool, shape: vec![1], bytes }))
-        };
-        let settings = Specialisation {
-            known: entries(&field(options, "flags")).into_iter().map(flag).collect(),
-            dimensions: sizes.filter_map(|(name, size)| Some((name, size.as_f64()? as usize))).collect(),
-            separate_dimensions: field(options, "separateDimensions").is_truthy(),
-            last_only: texts(&field(options, "lastOnly")),
-            ..Specialisation::default()
-        };
+    pub fn new(
+        context: &Rc<Context>,
+        is_on_gpu: bool,
+        options: &JsValue,
+        head_start: Option<HeadStart>,
+        residents: &Rc<Residents>,
+    ) -> Loader {
         Loader {
             decoder: Decoder::new(),
             file: None,
             parking: Parking::new(context),
             has_external_begun: false,
+            optimised: head_start.filter(|early| is_on_gpu && early.options == *options).map(|early| early.case),
             first: None,
             options: options.clone(),
-            settings,
+            settings: settings_of(options),
             pipelines: Vec::new(),
             is_on_gpu,
             residents: residents.clone(),
@@ -65,11 +121,15 @@ impl Loader {
 
     async fn plan(&mut self) -> Result<Option<DraftCase>> {
         let file = self.file.as_mut().ok_or_else(unfinished)?;
-        let outputs = field(&self.options, "outputs");
-        if !outputs.is_undefined() {
-            file.choose_outputs(&texts(&outputs))?;
-        }
-        DraftCase::first(file, &self.settings, &self.parking.context, tuning_of(&self.options)?).await
+        choose_outputs(file, &self.options)?;
+        let context = &self.parking.context;
+        let tuning = tuning_of(&self.options)?;
+        let case = match self.optimised.take() {
+            None => OptimisedCase::first(file, &self.settings, context.device.target())?,
+            ready => ready,
+        };
+        let Some(case) = case else { return Ok(None) };
+        DraftCase::new(case, context, tuning).await.map(Some)
     }
 }
 
@@ -85,15 +145,9 @@ impl Loader {
         Ok(())
     }
 
-    /// `gaps` has two numbers for each weight that the chunk leaves out: where it belongs, and its length.
+    /// `gaps` are those of a `protocol.Outline`.
     pub fn push(&mut self, chunk: &[u8], gaps: &[u32]) -> Answer<()> {
-        let mut start = 0;
-        for &[end, length] in gaps.as_chunks().0 {
-            self.decoder.push(chunk.get(start..end as usize).unwrap_or_default(), &mut self.parking)?;
-            self.decoder.skip(length.into())?;
-            start = end as usize;
-        }
-        Ok(self.decoder.push(chunk.get(start..).unwrap_or_default(), &mut self.parking)?)
+        Ok(decode(&mut self.decoder, chunk, gaps, &mut self.parking)?)
     }
 
     /// Gives the locations of the external data.

@@ -1,7 +1,8 @@
-//! Finds an adapter and opens its device, or says why there is none.
+//! Finds an adapter and asks for its device, or says why there is none.
 
 use super::api;
 use crate::js::{field, list, number, object, record, settled, text, texts};
+use js_sys::Promise;
 use wasm_bindgen::prelude::*;
 use weft_ir::{Code, Result, bail, ensure};
 
@@ -24,19 +25,19 @@ const FEATURES: [&str; 3] = ["timestamp-query", "shader-f16", "subgroups"];
 /// A feature of the browser's WGSL, which a device is not asked for.
 pub const PACKED_DOT: &str = "packed_4x8_integer_dot_product";
 
-pub struct Opened {
-    pub device: api::Device,
+pub struct Opening {
+    pub device: Promise,
     /// Whether it is the caller's, and so must outlive the engine.
     pub is_lent: bool,
     /// The adapter, its features and the limits in force.
     pub description: JsValue,
 }
 
-pub async fn open(options: &JsValue, allows_software: bool) -> Result<Opened> {
+pub async fn open(options: &JsValue, allows_software: bool) -> Result<Opening> {
     let lent = field(options, "device");
     if !lent.is_undefined() {
         let description = describe(&field(&lent, "adapterInfo"), &lent, options);
-        return Ok(Opened { device: lent.unchecked_into(), is_lent: true, description });
+        return Ok(Opening { device: Promise::resolve(&lent), is_lent: true, description });
     }
     let gpu: api::Gpu = entry_point(options).unchecked_into();
     if gpu.is_undefined() {
@@ -65,9 +66,7 @@ pub async fn open(options: &JsValue, allows_software: bool) -> Result<Opened> {
     ensure!(is_useful, WebGpuUnavailable, "WebGPU's only adapter is software, which is slower than the wasm back end");
     let features = texts(&field(&description, "features")).into_iter().filter(|name| name != PACKED_DOT);
     let wanted = object! { "requiredLimits": field(&description, "limits"), "requiredFeatures": list(features) };
-    let device =
-        settled(adapter.request_device(&wanted), Code::WebGpuUnavailable, "the adapter gave no device").await?;
-    Ok(Opened { device: device.unchecked_into(), is_lent: false, description })
+    Ok(Opening { device: adapter.request_device(&wanted), is_lent: false, description })
 }
 
 /// Whether this browser's WGSL has an extension.

@@ -13,7 +13,7 @@ mod stream;
 mod timing;
 mod transfers;
 
-use crate::js::{field, number, text, texts};
+use crate::js::{field, number, settled, text, texts};
 use crate::table::Table;
 use api::usage;
 use lists::List;
@@ -25,7 +25,7 @@ use std::rc::Rc;
 use stream::Stream;
 use wasm_bindgen::prelude::*;
 use weft_compiler::{Kernel, Target};
-use weft_ir::{Result, ensure, error};
+use weft_ir::{Code, Result, ensure, error};
 use weft_runtime::{
     BufferId, Bytes, Context, Device, Dispatch, HostBytes, KernelId, ListId, Pause, Pending, Read, Readback,
 };
@@ -67,9 +67,14 @@ pub struct GpuDevice {
 const STORAGE: u32 = usage::STORAGE | usage::UNIFORM | usage::COPY_SOURCE | usage::COPY_TARGET;
 
 impl GpuDevice {
-    /// Gives the device, and a description of its adapter.
-    pub async fn open(options: &JsValue, allows_software: bool) -> Result<(GpuDevice, JsValue)> {
-        let adapter::Opened { device, is_lent, description } = adapter::open(options, allows_software).await?;
+    /// Gives the device, and a description of its adapter. `meanwhile` runs while the browser makes the device.
+    pub async fn open(
+        options: &JsValue,
+        allows_software: bool,
+        meanwhile: impl FnOnce(&dyn Target),
+    ) -> Result<(GpuDevice, JsValue)> {
+        let adapter::Opening { device, is_lent, description } = adapter::open(options, allows_software).await?;
+        let device = settled(device, Code::WebGpuUnavailable, "the adapter gave no device");
         let limit = |name| number(&field(&description, "limits"), name).unwrap_or(0.0) as u64;
         let piece_bytes = limit("maxBufferSize").min(limit("maxStorageBufferBindingSize")).min(1 << 31) / 16 * 16;
         let limits = Limits { piece_bytes, groups_per_axis: limit("maxComputeWorkgroupsPerDimension") as u32 };
@@ -89,6 +94,11 @@ impl GpuDevice {
             &named(&description, "architecture"),
         );
         let target = Gpu::new(family, capabilities);
+
+        stream::send_off().await;
+        meanwhile(&target);
+        let device = device.await?.unchecked_into();
+
         let is_enough = piece_bytes > 0
             && limits.groups_per_axis > 0
             && storage_buffers >= 4

@@ -210,7 +210,7 @@ export interface Outline {
 
 export const OWN_FILE = "";
 
-/** A load whose outline has reached a host that is still starting. */
+/** A load whose outline, or first chunk, has reached a host that is still starting. */
 export interface WaitingLoad extends Outline {
   options: LoaderOptions;
 }

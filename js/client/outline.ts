@@ -11,8 +11,8 @@ const PATH = [7, 5, 9];
 /** The decoder keeps a tensor up to this size, for lowering to read. */
 const LARGEST_INLINE_BYTES = 4096;
 
-/** With fewer weights there is no time to gain. */
-const LEAST_WEIGHT_BYTES = 4 << 20;
+/** A file with fewer weights mostly arrives in one chunk anyway. */
+const LEAST_WEIGHT_BYTES = 1 << 19;
 
 /** An outline is made without a pause, and is copied whole to the engine's memory, which never shrinks. */
 const MOST_OUTLINE_BYTES = 4 << 20;

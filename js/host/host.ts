@@ -112,14 +112,14 @@ export class Host {
     }
   }
 
-  /** The first load in the queue, if it has sent an outline and needs none of the user's kernels. */
+  /** The first load in the queue, if it has sent a chunk and needs none of the user's kernels. */
   #waitingLoad(): WaitingLoad | undefined {
     const requests = <M extends Method>(method: M) =>
       this.#queue.filter(({ call }) => call.method === method).map(({ call }) => call.request as RequestOf<M>);
     const [open] = requests("open");
     const push = requests("push").find(({ loader }) => loader === open?.loader);
-    if (!open || !push?.gaps || open.options.operators?.length) return undefined;
-    return { options: open.options, chunk: push.chunk, gaps: push.gaps };
+    if (!open || !push || open.options.operators?.length) return undefined;
+    return { options: open.options, chunk: push.chunk, gaps: push.gaps ?? [] };
   }
 
   #answerAtOnce({ id, method, request }: Call): boolean {

@@ -18,6 +18,7 @@ pub struct Loader {
     file: Option<weft_onnx::Model>,
     parking: Parking,
     has_external_begun: bool,
+    has_begun: bool,
     /// From a [`HeadStart`].
     optimised: Option<OptimisedCase>,
     /// Once the model has been planned: its first case, if it has one before any run.
@@ -65,7 +66,7 @@ fn decode(decoder: &mut Decoder, chunk: &[u8], gaps: &[u32], sink: &mut dyn Weig
     decoder.push(chunk.get(start..).unwrap_or_default(), sink)
 }
 
-/// A load's first case, made from its outline while the browser was still opening the GPU.
+/// A load's first case, made from its outline or its only chunk while the browser was still opening the GPU.
 pub struct HeadStart {
     /// The very object that its loader will be given.
     options: JsValue,
@@ -105,6 +106,7 @@ impl Loader {
             file: None,
             parking: Parking::new(context),
             has_external_begun: false,
+            has_begun: false,
             optimised: head_start.filter(|early| is_on_gpu && early.options == *options).map(|early| early.case),
             first: None,
             options: options.clone(),
@@ -147,6 +149,10 @@ impl Loader {
 
     /// `gaps` are those of a `protocol.Outline`.
     pub fn push(&mut self, chunk: &[u8], gaps: &[u32]) -> Answer<()> {
+        // A head start took the first chunk for the whole file.
+        if std::mem::replace(&mut self.has_begun, true) {
+            self.optimised = None;
+        }
         Ok(decode(&mut self.decoder, chunk, gaps, &mut self.parking)?)
     }
 

@@ -15,7 +15,7 @@ use weft_ir::{Code, Result};
 const MOST_STAGING_BYTES: u64 = 64 << 20;
 
 /// A read is cut into about this many chunks. Each costs a round trip, so none is smaller than the least.
-const CHUNKS: u64 = 6;
+const CHUNKS: u64 = 3;
 const LEAST_CHUNK_BYTES: u64 = 1 << 20;
 const MOST_CHUNK_BYTES: u64 = 8 << 20;
 
@@ -124,8 +124,9 @@ impl Stream {
     /// Waits for all work, and fills the targets. The first download is a short one from `cleared`, which is then
     /// zeroed. No buffer may be larger than `largest_buffer`.
     pub async fn read(&self, downloads: &[Download], cleared: &api::Buffer, largest_buffer: u64) -> Result<()> {
-        let total: u64 = downloads.iter().map(|download| u64::from(download.target.length())).sum();
-        let size = (total / CHUNKS).next_power_of_two().clamp(LEAST_CHUNK_BYTES, MOST_CHUNK_BYTES).min(largest_buffer);
+        let total: u64 = downloads.iter().map(|download| u64::from(download.target.length()).next_multiple_of(4)).sum();
+        let size =
+            total.div_ceil(CHUNKS).next_multiple_of(4).clamp(LEAST_CHUNK_BYTES, MOST_CHUNK_BYTES).min(largest_buffer);
         let mut buffers = self.staging.inbound.take();
 
         let mut outcome = Ok(());

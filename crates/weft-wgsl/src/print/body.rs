@@ -208,8 +208,8 @@ impl<'a> Body<'a> {
             (Binary(op, _, second), [a, b]) => {
                 operations::binary(*op, first, a, &self.right_operand(*op, ty, *second, b))
             }
-            (Quotient(..), [a, b]) => Some(format!("i32(u32({a}) / u32({b}))")),
-            (Remainder(..), [a, b]) => Some(format!("i32(u32({a}) % u32({b}))")),
+            (Quotient(..), [a, b]) => Some(operations::index_division(a, "/", b)),
+            (Remainder(..), [a, b]) => Some(operations::index_division(a, "%", b)),
             (MultiplyAdd(..), _) => Some(format!("fma({all})")),
             (Cast(_), [x]) => Some(operations::cast(first.scalar, ty, x)),
             (Bitcast(_), _) => Some(format!("bitcast<{}>({all})", type_name(ty))),

@@ -109,6 +109,17 @@ pub fn binary(op: Binary, ty: RegisterType, a: &str, b: &str) -> Option<String> 
     Some(format!("({a} {sign} {b})"))
 }
 
+/// The quotient or remainder of a position by a positive size. Browsers guard a divisor with a test for zero, which
+/// NVIDIA's Vulkan driver 580 can get wrong for a uniform. A maximum lets the driver drop that test.
+pub fn index_division(a: &str, sign: &str, b: &str) -> String {
+    let is_literal = b.starts_with(|first: char| first.is_ascii_digit());
+    if is_literal {
+        format!("i32(u32({a}) {sign} u32({b}))")
+    } else {
+        format!("i32(u32({a}) {sign} max(u32({b}), 1u))")
+    }
+}
+
 /// `None` for another target's.
 pub fn intrinsic(intrinsic: Intrinsic, arguments: &str) -> Option<String> {
     let name = match intrinsic {

@@ -190,7 +190,7 @@ impl<'a> TiledMatMul<'a> {
                 }
             }
             kernel.barrier();
-            kernel.when(&stage.slice.equal(0), |kernel| self.centre(kernel, &stage, &sums, zero_points, &workgroup[0]));
+            self.centre(&mut kernel, &stage, &sums, zero_points, &workgroup[0]);
         }
 
         let mut sums: Vec<Expr> = sums.iter().map(|&sum| kernel.get(sum)).collect();
@@ -311,7 +311,8 @@ impl<'a> TiledMatMul<'a> {
         }
     }
 
-    /// Takes the zero points out of the sums, once the two arrays hold the invocations' sums of bytes.
+    /// Takes the zero points out of the sums, once the two arrays hold the invocations' sums of bytes. The
+    /// correction is a sum too, of which each slice takes its own share.
     fn centre(
         &self,
         kernel: &mut KernelBuilder,
@@ -321,10 +322,15 @@ impl<'a> TiledMatMul<'a> {
         part: &Index,
     ) {
         let Tile { side, column_vectors, depth, .. } = self.tile;
-        let steps = part.equal(0).select(&zero_points.steps, 0);
+        let steps = (part.equal(0) & stage.slice.equal(0)).select(&zero_points.steps, 0);
         let total = |kernel: &mut KernelBuilder, count: usize, byte_sum: &dyn Fn(Index) -> Expr| {
             let total = kernel.variable(&0.into(), true);
-            kernel.repeat(&count.into(), |kernel, step| kernel.update(total, |held| held + byte_sum(step)));
+            let share = count / self.tile.slices();
+            let baked = std::mem::replace(&mut kernel.largest_baked, i64::MAX);
+            kernel.repeat(&share.into(), |kernel, step| {
+                kernel.update(total, |held| held + byte_sum(&stage.slice * share + step));
+            });
+            kernel.largest_baked = baked;
             kernel.get(total)
         };
         let columns = |number: usize| {
